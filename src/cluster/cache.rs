@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::{Method, header};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::api::{escape, version_of};
@@ -98,19 +99,9 @@ impl Cache {
     /// Waits until the cache is as new as the API server's copy of an object. The copy itself is not put in
     /// the cache: the watch would then arrive too late with the revisions in between.
     pub async fn confirm(&self, api: &Api, id: &ObjectId) -> Result<(), Error> {
-        // A route can name anything, at any length.
-        if id.name.len().max(id.namespace.len()) > LONGEST_NAME {
-            return Ok(());
-        }
         let collection = Resource::of(id.kind).path(self.served(id.kind), Some(&id.namespace));
         let path = format!("{collection}?fieldSelector=metadata.name%3D{}", escape(&id.name));
-        let stored = match api.send(Method::GET, &path, (header::ACCEPT, METADATA_ONLY), None).await {
-            Ok(list) => list["items"].get(0).map(version_of),
-            // No such CRD, or a name that no object can have.
-            Err(error) if matches!(error.code(), Some(400 | 404)) => None,
-            Err(error) => return Err(error),
-        };
-        match stored {
+        match look_up(api, id, &path).await?.first().map(version_of) {
             Some(version) => self.reach(id.kind, version).await,
             None => self.wait(|| !self.evidence().has(id)).await,
         }
@@ -124,8 +115,7 @@ impl Cache {
         let cached =
             |it: &Namespace| -> Vec<Name> { it.bridges_of(&service.name).map(|(name, _)| name.clone()).collect() };
         let known = self.evidence().namespace(&service.namespace).map(cached).unwrap_or_default();
-        let list = api.send(Method::GET, &bridge::slices_of(service), (header::ACCEPT, METADATA_ONLY), None).await?;
-        let stored = items(&list["items"]);
+        let stored = look_up(api, service, &bridge::slices_of(service)).await?;
         self.reach(Kind::EndpointSlice, stored.iter().map(version_of).max().unwrap_or(0)).await;
         for gone in known.iter().filter(|name| stored.iter().all(|it| it["metadata"]["name"] != name.as_str())) {
             self.wait(|| !self.evidence().has(&service.beside(Kind::EndpointSlice, gone))).await;
@@ -180,5 +170,19 @@ impl Cache {
         }
         let broken = &mut watches[kind as usize].broken;
         *broken = Some((broken.as_ref().map_or_else(now, |(since, _)| *since), cause));
+    }
+}
+
+/// The metadata of the objects at a path that is made from `id`.
+async fn look_up(api: &Api, id: &ObjectId, path: &str) -> Result<Vec<Value>, Error> {
+    // A route can name anything, at any length.
+    if id.name.len().max(id.namespace.len()) > LONGEST_NAME {
+        return Ok(Vec::new());
+    }
+    match api.send(Method::GET, path, (header::ACCEPT, METADATA_ONLY), None).await {
+        Ok(list) => Ok(items(&list["items"]).to_vec()),
+        // No such CRD, or a name that no object can have.
+        Err(error) if matches!(error.code(), Some(400 | 404)) => Ok(Vec::new()),
+        Err(error) => Err(error),
     }
 }

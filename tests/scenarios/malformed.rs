@@ -1,5 +1,7 @@
 //! Bad input never crashes the guard, never reads as "no traffic", and spoils nothing else.
 
+use kube_belay::cluster::{Api, Cache, connect};
+use kube_belay::evidence::{Kind, ObjectId, Timing};
 use testbed::cluster::crds;
 use testbed::{Guard, Testbed, Value, With, json, kind, manifest, pause, until_verdict};
 
@@ -104,4 +106,20 @@ async fn an_unparsable_action_or_setting_keeps_its_pods_guarded() {
 
     web.declare(100, 0).await.assert_ok();
     assert_unharmed(&bed, &mut guard).await;
+}
+
+/// A route's host can be any text, and the guard asks about it before it lets an edit of that route through.
+#[tokio::test]
+async fn a_name_that_no_service_can_have_is_confirmed_as_absent() {
+    let bed = Testbed::start().await;
+    let api = Api(connect(Some(bed.plane().kubeconfig().as_ref()), None).await.unwrap());
+    let cache = Cache::new(Timing::default());
+    for (namespace, name) in [("shop", "a b"), ("shop", "-web"), ("shop", &"w".repeat(70_000)), ("a/b", "web")] {
+        let id = ObjectId::new(Kind::Service, namespace, name);
+        cache.confirm(&api, &id).await.unwrap_or_else(|error| panic!("{namespace}/{name:.20}: {error}"));
+        cache
+            .confirm_bridge(&api, &id)
+            .await
+            .unwrap_or_else(|error| panic!("bridge of {namespace}/{name:.20}: {error}"));
+    }
 }
