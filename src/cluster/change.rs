@@ -1,5 +1,7 @@
 //! From the old and new object of a write to the changes that the policy judges, and back to a patch.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -21,7 +23,8 @@ pub struct Skimmed<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct SkimmedMeta<'a> {
-    uid: Name,
+    #[serde(borrow)]
+    uid: Cow<'a, str>,
     #[serde(borrow)]
     annotations: Option<&'a RawValue>,
 }
@@ -40,7 +43,7 @@ pub fn scale_down(id: &ObjectId, subresource: bool, old: &Skimmed<'_>, new: &Ski
     // An owner's other changes are judged when they reach its ReplicaSets.
     (to < from && (to == 0 || id.kind == Kind::ReplicaSet)).then(|| Change {
         settings: (!subresource).then(|| settings(new.metadata.annotations)),
-        ..Change::new(id.clone(), old.metadata.uid.clone(), Write::Scale { from, to })
+        ..Change::new(id.clone(), Name::new(&old.metadata.uid), Write::Scale { from, to })
     })
 }
 
@@ -89,7 +92,7 @@ pub fn edits(parser: &Parser, id: &ObjectId, old: &str, new: &str) -> serde_json
                 let flip = change(Write::Selector { old: old.selector, new: new.selector });
                 changes.push(Change { ports: new.ports, ..flip });
             }
-            changes.extend(old.route.zip(new.route).and_then(|(old, new)| route(old, new, false)));
+            changes.extend(old.route.zip(new.route).and_then(|(old, new)| route(*old, *new, false)));
         }
         (Some(Object::Route(old)), Some(Object::Route(new))) => {
             changes.extend(route(old, new, id.kind.is_timer_only()))

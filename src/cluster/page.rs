@@ -2,14 +2,14 @@
 
 use serde::Deserialize;
 
+use super::brackets::{Bracket, Brackets};
+
 /// The list is an object, `items` is its only array, and each item is an object.
 const ITEM_DEPTH: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Page {
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
+    brackets: Brackets,
     in_array: bool,
     item: Vec<u8>,
     /// The page so far, with `0` in the place of each item.
@@ -26,42 +26,23 @@ pub(super) struct PageMeta {
 impl Page {
     /// Hands on each item that ends in this chunk.
     pub fn feed(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8])) {
-        let (mut from, mut at) = (0, 0);
-        while at < chunk.len() {
-            if std::mem::take(&mut self.escaped) {
-                at += 1;
-                continue;
+        let mut from = 0;
+        self.brackets.scan(chunk, ITEM_DEPTH, |Bracket { at, depth, opens }| match depth {
+            ITEM_DEPTH if self.in_array && opens => {
+                self.outline.extend(chunk[from..at].iter().chain(b"0"));
+                from = at;
             }
-            if self.in_string {
-                let Some(ahead) = memchr::memchr2(b'"', b'\\', &chunk[at..]) else { break };
-                at += ahead;
+            ITEM_DEPTH if self.in_array => {
+                self.item.extend_from_slice(&chunk[from..=at]);
+                each(&self.item);
+                self.item.clear();
+                from = at + 1;
             }
-            match chunk[at] {
-                b'\\' => self.escaped = true,
-                b'"' => self.in_string = !self.in_string,
-                bracket @ (b'{' | b'[') => {
-                    self.depth += 1;
-                    if self.depth == ITEM_DEPTH - 1 {
-                        self.in_array = bracket == b'[';
-                    } else if self.depth == ITEM_DEPTH && self.in_array {
-                        self.outline.extend(chunk[from..at].iter().chain(b"0"));
-                        from = at;
-                    }
-                }
-                b'}' | b']' => {
-                    if self.depth == ITEM_DEPTH && self.in_array {
-                        self.item.extend_from_slice(&chunk[from..=at]);
-                        each(&self.item);
-                        self.item.clear();
-                        from = at + 1;
-                    }
-                    self.depth = self.depth.saturating_sub(1);
-                }
-                _ => {}
-            }
-            at += 1;
-        }
-        let unfinished = if self.depth >= ITEM_DEPTH && self.in_array { &mut self.item } else { &mut self.outline };
+            ITEM_DEPTH => {}
+            _ => self.in_array = chunk[at] == b'[',
+        });
+        let in_item = self.in_array && self.brackets.depth() >= ITEM_DEPTH;
+        let unfinished = if in_item { &mut self.item } else { &mut self.outline };
         unfinished.extend_from_slice(&chunk[from..]);
     }
 

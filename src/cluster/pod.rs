@@ -67,7 +67,7 @@ pub(super) fn parse(document: &Document<'_, Spec, Status>) -> Pod {
     let mut named_ports: Vec<_> = ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect();
     named_ports.shrink_to_fit();
     Pod {
-        name: meta.name.clone(),
+        name: meta.name.as_str().into(),
         uid: meta.uid.as_str().into(),
         labels: meta.labels.clone(),
         replica_set: meta

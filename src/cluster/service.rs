@@ -29,7 +29,7 @@ pub(super) fn parse(document: &Document<'_>) -> Service {
         deleting: meta.is_deleting(),
         edited: !untouched,
         settings: meta.settings(),
-        route: has_nlb.then(|| listeners(meta, &ports, &annotations)),
+        route: has_nlb.then(|| Box::new(listeners(meta, &ports, &annotations))),
         ports,
     }
 }

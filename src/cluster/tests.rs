@@ -12,7 +12,7 @@ fn object(kind: Kind, mut json: Value) -> Object {
 fn route(kind: Kind, json: Value) -> Route {
     match object(kind, json) {
         Object::Route(route) => route,
-        Object::Service(service) => service.route.unwrap(),
+        Object::Service(service) => *service.route.unwrap(),
         other => panic!("{other:?} is no route"),
     }
 }

@@ -10,7 +10,6 @@
 //! and which resource version it has reached.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
@@ -25,10 +24,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{escape, version_of};
 use super::document::items;
+use super::names::Names;
 use super::page::Page;
 use super::{Api, Cache, Error, Parsed, Parser, Resource, bridge};
 use crate::clock::now;
-use crate::evidence::{Fact, Kind, Name, Object, Pod, Time};
+use crate::evidence::{Fact, Kind, ObjectId, Time};
 
 /// The API server is asked to end each watch after this long. One that outlives it is dead.
 const WATCH_SECONDS: u64 = 20;
@@ -36,8 +36,6 @@ const SLACK: Duration = Duration::from_secs(8);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: usize = 250;
-/// Twice the nodes that Kubernetes supports. With more names than this, most are of nodes that have gone.
-const MAX_NODES: usize = 10_000;
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Watcher {
@@ -46,8 +44,7 @@ pub struct Watcher {
     parser: Parser,
     /// The API groups, as last discovered. All absent kinds share one request.
     groups: Mutex<Option<(Instant, Value)>>,
-    /// The pods on a node share one copy of its name.
-    nodes: parking_lot::Mutex<HashSet<Arc<Name>>>,
+    names: parking_lot::Mutex<Names>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +56,7 @@ struct Event<'a> {
 
 impl Watcher {
     pub fn new(api: Api, cache: Arc<Cache>, parser: Parser) -> Self {
-        Self { api, cache, parser, groups: Mutex::default(), nodes: parking_lot::Mutex::default() }
+        Self { api, cache, parser, groups: Mutex::default(), names: parking_lot::Mutex::default() }
     }
 
     /// Keeps the cache current, for ever.
@@ -76,12 +73,14 @@ impl Watcher {
     /// Lists one kind into the cache, and returns the API version in which it is served, if it is.
     pub async fn load(&self, kind: Kind) -> Result<Option<&'static str>, Error> {
         let served = self.discover(kind).await?;
-        let (seen, hasher) = (&mut HashSet::new(), RandomState::new());
+        let (seen, hasher) = (&mut Vec::new(), RandomState::new());
         let version = match served {
-            Some(served) => self.list(kind, served, |parsed| seen.extend([hasher.hash_one(&parsed.id)])).await?,
+            Some(served) => self.list(kind, served, |parsed| seen.push(hasher.hash_one(&parsed.id))).await?,
             None => 0,
         };
-        let gone: Vec<_> = self.cache.evidence().ids(kind).filter(|id| !seen.contains(&hasher.hash_one(id))).collect();
+        seen.sort_unstable();
+        let unseen = |id: &ObjectId| seen.binary_search(&hasher.hash_one(id)).is_err();
+        let gone: Vec<_> = self.cache.evidence().ids(kind).filter(unseen).collect();
         gone.into_iter().for_each(|id| self.cache.apply(Fact::Gone { id, at: now() }));
         self.cache.advance(kind, served, version);
         Ok(served)
@@ -231,21 +230,8 @@ impl Watcher {
 
     fn store(&self, parsed: Parsed, at: Time, missed: Option<Time>) {
         if let Some(mut object) = parsed.object {
-            if let Object::Pod(Pod { node: Some(node), .. }) = &mut object {
-                self.share(node);
-            }
+            self.names.lock().share(&mut object);
             self.cache.apply(Fact::Stored { id: parsed.id, object, at, missed });
-        }
-    }
-
-    fn share(&self, node: &mut Arc<Name>) {
-        let mut nodes = self.nodes.lock();
-        if nodes.len() > MAX_NODES {
-            nodes.clear();
-        }
-        match nodes.get(node) {
-            Some(known) => *node = known.clone(),
-            None => drop(nodes.insert(node.clone())),
         }
     }
 }

@@ -24,7 +24,12 @@ impl<K: Eq + Hash, V> Index<K, V> {
     }
 
     pub fn push(&mut self, key: K, value: V) {
-        self.0.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(value);
+        let values = self.0.entry(key).or_default();
+        // These lists are many and seldom grow, so doubling would waste much.
+        if values.len() == values.capacity() {
+            values.reserve_exact(values.len() / 4 + 1);
+        }
+        values.push(value);
     }
 
     pub fn insert(&mut self, key: K, value: V)

@@ -32,8 +32,13 @@ impl Labels {
     }
 
     /// Whether the two are one copy, which is quicker to tell than whether they are equal.
-    pub(super) fn is_shared_with(&self, other: &Self) -> bool {
+    pub fn is_shared_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Lets each key be swapped for another copy of it, unless the whole set is shared already.
+    pub fn share_keys(&mut self, mut share: impl FnMut(&mut Name)) {
+        Arc::get_mut(&mut self.0).into_iter().flatten().for_each(|(key, _)| share(key));
     }
 
     /// Whether `labels` has every pair of this set.

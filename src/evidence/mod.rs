@@ -6,6 +6,7 @@ mod index;
 mod labels;
 mod lookup;
 mod namespace;
+mod pod_name;
 mod reading;
 mod registration;
 mod roster;
@@ -26,6 +27,7 @@ pub use self::fact::{Fact, Kind, Object, ObjectId};
 use self::index::{HashMap, Index};
 pub use self::labels::{DEPLOYMENT_HASH, Label, Labels, ROLLOUT_HASH};
 pub use self::namespace::Namespace;
+pub use self::pod_name::PodName;
 pub use self::reading::{Aspect, Health, LiveRule, Read, Stamp, Target, Targets};
 pub use self::roster::{Linger, Member, Roster};
 pub use self::route::{Binding, Destination, Matcher, Role, Route, Rule, Stack, Upstream, group_name};
@@ -129,7 +131,7 @@ impl Evidence {
         match object {
             Object::Namespace(info) => namespace.info = Some(info),
             Object::Pod(pod) => {
-                if let Some(old) = namespace.pod(&pod.name).filter(|old| old.has_sidecar) {
+                if let Some(old) = namespace.pod(&id.name).filter(|old| old.has_sidecar) {
                     self.sidecars.remove(&old.uid);
                 }
                 if pod.has_sidecar {
@@ -145,17 +147,17 @@ impl Evidence {
                 }
                 namespace.set_replica_set(&id.name, Some(replica_set));
             }
-            Object::Owner(owner) => drop(namespace.owners.entry(id.kind).or_default().insert(id.name.clone(), owner)),
+            Object::Owner(owner) => namespace.put_owner(id, owner),
             Object::Canary(canary) => drop(namespace.canaries.insert(id.name.clone(), canary)),
             Object::Bridge(bridge) => drop(namespace.bridges.insert(id.name.clone(), bridge)),
             Object::Service(mut service) => {
-                let (route, selector) = (service.route.take(), service.selector.clone());
+                let (route, selector) = (service.route.take().map(|route| *route), service.selector.clone());
                 // The bridge of a flip that no watch saw may have gone only a moment ago.
                 if let Some(changed) = recently_missed.filter(|_| service.edited) {
                     namespace.depart(&id.name, Departed::Unknown, at);
                     namespace.unseen_edits.insert(id.clone(), changed);
                 }
-                let old = namespace.set_service(&id.name, Some(service));
+                let old = namespace.put_service(&id.name, service);
                 if let Some(old) = old.filter(|old| old.selector != selector) {
                     namespace.depart(&id.name, Departed::Selector(old.selector), at);
                 }
@@ -175,7 +177,9 @@ impl Evidence {
         let namespace = self.namespaces.entry(id.namespace.clone()).or_default();
         match id.kind {
             Kind::Namespace => namespace.info = None,
-            Kind::Pod => drop(namespace.take_pod(&id.name).and_then(|pod| self.sidecars.remove(&pod.uid))),
+            Kind::Pod => {
+                drop(namespace.take_pod(&id.name.as_str().into()).and_then(|pod| self.sidecars.remove(&pod.uid)))
+            }
             Kind::ReplicaSet => {
                 self.held.remove(id);
                 namespace.set_replica_set(&id.name, None);
@@ -191,7 +195,7 @@ impl Evidence {
                 }
             }
             Kind::Service => {
-                namespace.set_service(&id.name, None);
+                namespace.take_service(&id.name);
                 self.set_route(id, None, at, None);
             }
             Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {

@@ -1,4 +1,7 @@
 //! One namespace's objects, indexed so that no look-up on the request path grows with their number.
+//!
+//! An object that comes again unchanged keeps its old copy. Otherwise a relist would move all of them, and leave the heap
+//! full of holes.
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashSet};
@@ -8,8 +11,8 @@ use std::time::Duration;
 
 use super::index::{HashMap, Index};
 use super::{
-    Bridge, Canary, Departed, Departure, Kind, Label, Labels, Name, NamespaceInfo, ObjectId, Owner, Pod, PodUid,
-    ReplicaSet, Rollout, Service, Time,
+    Bridge, Canary, Departed, Departure, Kind, Label, Labels, Name, NamespaceInfo, ObjectId, Owner, Pod, PodName,
+    PodUid, ReplicaSet, Rollout, Service, Time,
 };
 
 /// A selector that flaps would otherwise add departures without end.
@@ -39,15 +42,15 @@ pub struct Namespace {
 #[derive(Clone, Debug)]
 struct ByName(Arc<Pod>);
 
-impl Borrow<str> for ByName {
-    fn borrow(&self) -> &str {
+impl Borrow<PodName> for ByName {
+    fn borrow(&self) -> &PodName {
         &self.0.name
     }
 }
 
 impl Hash for ByName {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.name.as_str().hash(state);
+        self.0.name.hash(state);
     }
 }
 
@@ -65,7 +68,7 @@ impl Namespace {
     }
 
     pub fn pod(&self, name: &str) -> Option<&Pod> {
-        self.pods.get(name).map(|pod| &*pod.0)
+        self.pods.get(&PodName::from(name)).map(|pod| &*pod.0)
     }
 
     pub fn pods_of(&self, replica_set: &str) -> impl Iterator<Item = &Pod> {
@@ -165,7 +168,7 @@ impl Namespace {
 
     pub fn names(&self, kind: Kind) -> Vec<Name> {
         match kind {
-            Kind::Pod => self.pods.iter().map(|pod| pod.0.name.clone()).collect(),
+            Kind::Pod => self.pods.iter().map(|pod| pod.0.name.to_name()).collect(),
             Kind::ReplicaSet => self.replica_sets.keys().cloned().collect(),
             Kind::Canary => self.canaries.keys().cloned().collect(),
             Kind::Service => self.services.keys().cloned().collect(),
@@ -176,15 +179,21 @@ impl Namespace {
 
     pub(super) fn put_pod(&mut self, mut pod: Pod, at: Time) {
         let registration = |pod: &Pod| (pod.uid.clone(), pod.ips, pod.containers_ready, pod.terminating);
-        pod.changed = match self.take_pod(&pod.name) {
+        let old = self.pods.get(&pod.name).map(|old| &*old.0);
+        pod.changed = match old {
             Some(old) if old.terminating && old.uid == pod.uid => old.changed,
-            Some(old) if registration(&old) == registration(&pod) && old.labels == pod.labels => old.changed,
+            Some(old) if registration(old) == registration(&pod) && old.labels == pod.labels => old.changed,
             _ => at,
         };
+        if old == Some(&pod) {
+            return;
+        }
+        self.take_pod(&pod.name);
         // Pods of one template share one copy of what they have in common.
         match self.pods_by_labels.get(&pod.labels).first() {
             Some(sibling) => {
                 pod.labels = sibling.labels.clone();
+                pod.name.share_with(&sibling.name);
                 if sibling.named_ports == pod.named_ports {
                     pod.named_ports = sibling.named_ports.clone();
                 }
@@ -202,7 +211,7 @@ impl Namespace {
         self.pods.insert(ByName(pod));
     }
 
-    pub(super) fn take_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
+    pub(super) fn take_pod(&mut self, name: &PodName) -> Option<Arc<Pod>> {
         let ByName(pod) = self.pods.take(name)?;
         if let Some(replica_set) = &pod.replica_set {
             self.pods_by_replica_set.remove(replica_set, |other| Arc::ptr_eq(other, &pod));
@@ -215,6 +224,9 @@ impl Namespace {
     }
 
     pub(super) fn set_replica_set(&mut self, name: &Name, replica_set: Option<ReplicaSet>) {
+        if self.replica_set(name) == replica_set.as_ref() {
+            return;
+        }
         if let Some(owner) = self.replica_sets.remove(name).and_then(|old| old.owner) {
             self.replica_sets_by_owner.remove(&owner.uid, |other| other == name);
         }
@@ -228,19 +240,29 @@ impl Namespace {
         self.replica_sets.insert(name.clone(), Box::new(replica_set));
     }
 
-    /// Returns what it replaces.
-    pub(super) fn set_service(&mut self, name: &Name, service: Option<Service>) -> Option<Box<Service>> {
-        let old = self.services.remove(name);
-        for pair in old.iter().flat_map(|old| old.selector.iter()) {
-            self.services_by_label.remove(pair, |other| other == name);
+    pub(super) fn put_owner(&mut self, id: &ObjectId, owner: Owner) {
+        if self.owner(id.kind, &id.name) != Some(&owner) {
+            self.owners.entry(id.kind).or_default().insert(id.name.clone(), owner);
         }
-        if let Some(service) = service {
-            if let Some(pair) = service.selector.iter().min_by_key(|pair| self.services_by_label.get(*pair).len()) {
-                self.services_by_label.push(pair.clone(), name.clone());
-            }
-            self.services.insert(name.clone(), Box::new(service));
+    }
+
+    /// Returns what it replaces, if that differs.
+    pub(super) fn put_service(&mut self, name: &Name, service: Service) -> Option<Box<Service>> {
+        if self.service(name) == Some(&service) {
+            return None;
         }
+        let old = self.take_service(name);
+        if let Some(pair) = service.selector.iter().min_by_key(|pair| self.services_by_label.get(*pair).len()) {
+            self.services_by_label.push(pair.clone(), name.clone());
+        }
+        self.services.insert(name.clone(), Box::new(service));
         old
+    }
+
+    pub(super) fn take_service(&mut self, name: &Name) -> Option<Box<Service>> {
+        let service = self.services.remove(name)?;
+        service.selector.iter().for_each(|pair| self.services_by_label.remove(pair, |other| other == name));
+        Some(service)
     }
 
     pub(super) fn depart(&mut self, service: &Name, who: Departed, at: Time) {

@@ -156,7 +156,8 @@ pub struct Role {
 
 /// The name in `arn:…:targetgroup/NAME/ID`. Anything else is returned whole.
 pub fn group_name(arn: &str) -> &str {
-    arn.split_once(":targetgroup/").and_then(|(_, rest)| rest.split('/').next()).unwrap_or(arn)
+    let mut parts = arn.split('/');
+    parts.find(|part| part.ends_with(":targetgroup")).and_then(|_| parts.next()).unwrap_or(arn)
 }
 
 /// A route's recent revisions, oldest first. They are replayed for a backend that appears after them.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Labels, Name, ObjectId, PodUid, Route, Settings, Time};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
     pub uid: Name,
     /// Empty where Kubernetes picks no pods for it: selectorless and ExternalName Services.
@@ -17,7 +17,7 @@ pub struct Service {
     pub edited: bool,
     pub settings: Settings,
     /// The listeners of its NLB, if it has one.
-    pub route: Option<Route>,
+    pub route: Option<Box<Route>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +26,7 @@ pub enum Port {
     Name(Name),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ServicePort {
     pub name: Name,
     pub number: u16,

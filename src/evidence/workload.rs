@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Kind, Labels, Name, PodUid, Settings, Time};
+use super::{Amount, Kind, Labels, Name, PodName, PodUid, Settings, Time};
 
 /// Pods are most of the guard's memory, so what they can share is behind a thin pointer.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
-    pub name: Name,
+    pub name: PodName,
     pub uid: PodUid,
     pub labels: Labels,
     pub replica_set: Option<Arc<Name>>,
@@ -50,7 +50,7 @@ pub struct OwnerRef {
 }
 
 /// What ReplicaSets and their owners have in common.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub uid: Name,
     pub generation: i64,
@@ -61,7 +61,7 @@ pub struct Workload {
     pub template_digest: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplicaSet {
     pub workload: Workload,
     /// Absent also where the controller is of a kind that the guard does not know.
@@ -73,14 +73,14 @@ pub struct ReplicaSet {
     pub hold: Option<HoldRecord>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Owner {
     pub workload: Workload,
     pub template_labels: Labels,
     pub strategy: Strategy,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Strategy {
     Recreate,
     Rolling { max_unavailable: Amount, max_surge: Amount },
@@ -112,7 +112,7 @@ impl Owner {
 }
 
 /// What an Argo Rollout's spec and status say about its intent.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rollout {
     pub max_unavailable: Option<Amount>,
     pub blue_green: bool,

@@ -64,7 +64,7 @@ pub(super) fn proven<'a>(
             proven.count += count(&staying, &sound);
             // If the pod watch is behind on a whole generation of pods, any one of them shows it.
             let witness = staying.iter().filter(|member| sound(**member)).map(|member| &member.pod.name).min();
-            proven.rests_on.extend(witness.map(|pod| id.beside(Kind::Pod, pod)));
+            proven.rests_on.extend(witness.map(|pod| id.beside(Kind::Pod, &pod.to_name())));
         }
         proven.rests_on.push(id);
         proven.rests_on.extend(owner);
@@ -78,9 +78,9 @@ pub(super) fn count<'a>(members: &[Member<'a>], test: impl Fn(Member<'a>) -> boo
 
 /// The different label sets among some pods. A ReplicaSet's pods mostly have one.
 pub(super) fn label_sets<'a>(pods: impl Iterator<Item = &'a Pod>) -> Vec<&'a Labels> {
-    let mut sets = Vec::new();
+    let mut sets: Vec<&Labels> = Vec::new();
     for pod in pods {
-        if !sets.contains(&&pod.labels) {
+        if !sets.iter().any(|set| set.is_shared_with(&pod.labels) || **set == pod.labels) {
             sets.push(&pod.labels);
         }
     }

@@ -148,7 +148,7 @@ fn judge_backend<'a>(
             let own = |it: &&Member<'_>| {
                 *it.namespace == id.namespace && (old.selects(&it.pod.labels) || before.bridges(**it))
             };
-            pods.extend(serving.iter().filter(own).map(|member| member.pod.name.clone()));
+            pods.extend(serving.iter().filter(own).map(|member| member.pod.name.to_name()));
             pods.sort();
             pods.dedup();
             case.duty = Some(Need::Bridge { pods });

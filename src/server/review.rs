@@ -1,7 +1,5 @@
 //! AdmissionReviews in, and their responses out. kube's types are not used, because they parse whole objects.
 
-use std::borrow::Cow;
-
 use base64::Engine;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,13 +7,21 @@ use serde_json::value::RawValue;
 
 use super::explain;
 use crate::cluster::change::{self, Skimmed};
-use crate::cluster::{Parser, Resource};
+use crate::cluster::{Parser, Resource, hollow};
 use crate::evidence::{Kind, Name, ObjectId, clip};
 use crate::guard::Decision;
 use crate::policy::{Action, Change};
 
 /// No name in Kubernetes is longer, and no UID.
 const LONGEST_NAME: usize = 253;
+/// The bulk of a review, by depth. A [`Request`] with [`Skimmed`] objects reads none of it.
+const UNREAD: [&[&str]; 5] = [
+    &[],
+    &[],
+    &["kind", "requestKind", "requestResource"],
+    &["groups", "extra", "status"],
+    &["managedFields", "template", "labels", "ownerReferences", "selector"],
+];
 
 #[derive(Deserialize)]
 struct Envelope<'a, Object> {
@@ -26,8 +32,7 @@ struct Envelope<'a, Object> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "Object: Deserialize<'de>"))]
 struct Request<'a, Object> {
-    #[serde(borrow)]
-    uid: Cow<'a, str>,
+    uid: Name,
     #[serde(default)]
     resource: GroupResource,
     sub_resource: Option<Name>,
@@ -65,7 +70,7 @@ struct UserInfo {
 /// What a review asks for.
 #[derive(Debug)]
 pub struct Review<'a> {
-    pub uid: Cow<'a, str>,
+    pub uid: Name,
     /// Empty for a write that the guard does not judge.
     pub changes: Vec<Change>,
     /// The namespace, if a pod is being created in it.
@@ -142,7 +147,7 @@ impl Request<'_, &RawValue> {
 impl<'a> Review<'a> {
     pub fn parse(body: &'a [u8], parser: &Parser) -> Result<Self, Error> {
         let body = std::str::from_utf8(body)?;
-        if let Ok(Envelope::<Skimmed<'_>> { request }) = serde_json::from_str(body) {
+        if let Ok(Envelope::<Skimmed<'_>> { request }) = serde_json::from_str(&hollow(body, &UNREAD)) {
             match (request.target(), &request.old_object, &request.object) {
                 (None, ..) => return Self::new(body, request, Vec::new()),
                 (Some(id), Some(old), Some(new))
@@ -161,7 +166,7 @@ impl<'a> Review<'a> {
         Self::new(body, request, changes.unwrap_or_default())
     }
 
-    fn new<Object>(body: &'a str, request: Request<'a, Object>, mut changes: Vec<Change>) -> Result<Self, Error> {
+    fn new<Object>(body: &'a str, request: Request<'_, Object>, mut changes: Vec<Change>) -> Result<Self, Error> {
         let names = changes.iter().flat_map(|change| [&*change.object.name, &*change.object.namespace]);
         if request.uid.is_empty() || names.chain([&*request.uid]).any(|name| name.len() > LONGEST_NAME) {
             return Err(Error::Names);

@@ -80,7 +80,8 @@ impl Webhook {
                 response.patch(restore(what, &old, &new));
             }
         } else if let Some(namespace) = review.new_pod.as_ref().filter(|_| mutating) {
-            self.inject(&review, namespace, timeout, &mut response).await;
+            // Boxed, or every review would pay for the size of this future.
+            Box::pin(self.inject(&review, namespace, timeout, &mut response)).await;
         }
         ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], response.to_json()).into_response()
     }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use kube_belay::cluster::parse_action;
+use kube_belay::cluster::{Parser, parse_action};
+use kube_belay::policy::Write;
+use kube_belay::server::review::Review;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
@@ -87,6 +89,19 @@ proptest! {
         if at.starts_with("/request/object/") && !"/request/object/spec/replicas".starts_with(&at) {
             prop_assert_eq!(checks::review(body.as_bytes()), Some(true));
         }
+    }
+
+    #[test]
+    fn cutting_out_the_bulk_changes_no_review((body, _) in mutated(seeds("review"))) {
+        let read = |body: &str| {
+            let review = Review::parse(body.as_bytes(), &Parser::default()).ok()?;
+            // The cause of a malformed one gives a line and a column.
+            let changes = review.changes.iter().map(|it| (!matches!(it.write, Write::Malformed(_))).then_some(it));
+            Some(format!("{:?}", (&review.uid, review.wants_explanation, changes.collect::<Vec<_>>())))
+        };
+        // Nothing is cut from a text that has a space after each key.
+        let spaced = format!("{:#}", body.parse::<Value>().unwrap());
+        prop_assert_eq!(read(&body), read(&spaced));
     }
 
     #[test]

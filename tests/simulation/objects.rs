@@ -109,7 +109,7 @@ impl Cluster {
                 let pod = self.pods[index];
                 Object::Pod(Pod {
                     uid: uid.as_str().into(),
-                    name: uid,
+                    name: uid.as_str().into(),
                     labels: self.labels(pod.revision),
                     replica_set: Some(REVISION_NAMES[pod.revision].clone().into()),
                     ips: [Some(address(index)), None],

@@ -91,7 +91,7 @@ fn candidates<'a>(survey: &'a Survey, name: &Name, namespace: &'a Namespace) -> 
         let key = match (replica_set.and_then(|it| it.owner.as_ref()), controller) {
             (Some(owner), _) => reference(owner.kind.as_str(), &owner.name),
             (None, Some((kind, object))) => reference(kind, object),
-            (None, None) => reference("Pod", &pod.name),
+            (None, None) => reference("Pod", &pod.name.to_name()),
         };
         let settings = replica_set.map(|it| &it.workload.settings);
         found.entry(key).or_insert_with(|| Candidate { settings, ..Candidate::default() }).pods.push(pod);

@@ -157,7 +157,7 @@ fn pods(evidence: &Evidence, backend: &Backend, roster: &Roster<'_>) -> Vec<PodV
                 None => "unregistered",
             })
         }),
-        name: member.pod.name.clone(),
+        name: member.pod.name.to_name(),
     };
     let mut pods: Vec<_> = members.into_iter().map(view).collect();
     pods.sort();

@@ -163,7 +163,7 @@ impl Shop {
         for index in 0..replicas {
             self.pods_made += 1;
             let pod = Pod {
-                name: format!("{name}-{index}").into(),
+                name: format!("{name}-{index}").as_str().into(),
                 uid: format!("{name}-{index}").as_str().into(),
                 labels: labels.clone(),
                 replica_set: Some(Name::from(name).into()),
@@ -172,18 +172,18 @@ impl Shop {
                 containers_ready: true,
                 ..Pod::default()
             };
-            self.put(Kind::Pod, &pod.name.clone(), Object::Pod(pod));
+            self.put(Kind::Pod, &pod.name.to_name(), Object::Pod(pod));
         }
     }
 
     /// The pods whose names start with `prefix`.
     pub fn pods(&self, prefix: &str) -> Vec<Pod> {
         let pods = self.objects.values().filter_map(|it| if let Object::Pod(pod) = it { Some(pod) } else { None });
-        pods.filter(|pod| pod.name.starts_with(prefix)).cloned().collect()
+        pods.filter(|pod| pod.name.to_name().starts_with(prefix)).cloned().collect()
     }
 
     pub fn edit_pods(&mut self, prefix: &str, edit: impl Fn(&mut Pod)) {
-        self.pods(prefix).iter().for_each(|pod| self.edit_pod(&pod.name, &edit));
+        self.pods(prefix).iter().for_each(|pod| self.edit_pod(&pod.name.to_name(), &edit));
     }
 
     pub fn crash(&mut self, prefix: &str) {
@@ -301,8 +301,9 @@ impl Shop {
 
     /// Stores the bridge that a flip to `selector` asked for.
     pub fn build_bridge(&mut self, service: &str, pods: &[Name], selector: &Labels) {
-        let listed = self.pods("").into_iter().filter(|pod| pods.contains(&pod.name));
-        let pods = listed.map(|it| BridgedPod { ip: it.ips[0].unwrap(), name: it.name, uid: it.uid, ready: true });
+        let listed = self.pods("").into_iter().filter(|pod| pods.contains(&pod.name.to_name()));
+        let pods =
+            listed.map(|it| BridgedPod { ip: it.ips[0].unwrap(), name: it.name.to_name(), uid: it.uid, ready: true });
         let bridge = Bridge {
             service: service.into(),
             uid: "bridge".into(),

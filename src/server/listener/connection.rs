@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tower_service::Service;
+use tower::Service;
 
 use super::{
     Reconnect,
