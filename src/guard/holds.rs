@@ -93,7 +93,7 @@ impl Hold {
 }
 
 #[derive(Default)]
-pub(super) struct Holds(Mutex<HashMap<ObjectId, Hold>>);
+pub(super) struct Holds(Mutex<HashMap<ObjectId, Hold, foldhash::fast::RandomState>>);
 
 fn record_of(replica_set: &ReplicaSet) -> Option<HoldRecord> {
     replica_set.hold.filter(|record| record.from == replica_set.workload.replicas)

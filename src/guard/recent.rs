@@ -1,9 +1,10 @@
 //! Keeps a thing from being said twice in a short while.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
+use foldhash::quality::RandomState;
 use parking_lot::Mutex;
 
 use crate::clock::now;
@@ -15,12 +16,12 @@ const CAPACITY: usize = 8192;
 pub(super) struct Recent {
     interval: Duration,
     hasher: RandomState,
-    said: Mutex<HashMap<u64, Time>>,
+    said: Mutex<HashMap<u64, Time, RandomState>>,
 }
 
 impl Recent {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, hasher: RandomState::new(), said: Mutex::default() }
+        Self { interval, hasher: RandomState::default(), said: Mutex::default() }
     }
 
     /// True at most once an interval for each key.

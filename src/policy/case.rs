@@ -18,6 +18,7 @@ pub(super) struct Case<'a> {
     pub change: &'a Change,
     pub evidence: &'a Evidence,
     pub now: Time,
+    namespace: Option<&'a Namespace>,
     /// The keys on the object and on its owner, nearest first.
     keys: Vec<(ObjectId, &'a Values)>,
     /// Keys of which only an override counts.
@@ -44,13 +45,14 @@ impl<'a> Case<'a> {
             change,
             evidence,
             now,
+            namespace: evidence.namespace(&change.object.namespace),
             keys: Vec::new(),
             overrides: Vec::new(),
             worst: None,
             notes: Vec::new(),
             reads: Vec::new(),
             last_reads: Vec::new(),
-            rests_on: Vec::new(),
+            rests_on: Vec::with_capacity(8),
             must_confirm: false,
             duty: None,
             leniency: None,
@@ -58,7 +60,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn namespace(&self) -> Option<&'a Namespace> {
-        self.evidence.namespace(&self.change.object.namespace)
+        self.namespace
     }
 
     /// Adds an object's keys, as further away than those added before.
@@ -78,14 +80,10 @@ impl<'a> Case<'a> {
         self.overrides.extend(values.map(|values| (self.change.object.clone(), values)));
     }
 
-    fn keys_of_namespace(&self, name: &str) -> Option<&'a Values> {
-        self.evidence.namespace_settings(name)?.values()
-    }
-
     /// The nearest value of a lasting setting.
     pub fn setting<T>(&self, pick: impl Fn(&Values) -> Option<T>) -> Option<T> {
         let keys = self.keys.iter().map(|(_, values)| *values);
-        keys.chain(self.keys_of_namespace(&self.change.object.namespace)).find_map(pick)
+        keys.chain(self.namespace.and_then(keys_of)).find_map(pick)
     }
 
     pub fn roster(&self, backend: &'a Backend) -> Roster<'a> {
@@ -122,8 +120,11 @@ impl<'a> Case<'a> {
 
     /// Every object whose override would count.
     fn overriders(&self) -> Vec<(ObjectId, &'a Values)> {
-        let namespaces = [&self.change.object.namespace, &self.policy.namespace].into_iter().filter_map(|name| {
-            Some((ObjectId::new(Kind::Namespace, name.clone(), name.clone()), self.keys_of_namespace(name)?))
+        let own = &self.policy.namespace;
+        let namespaces = [(&self.change.object.namespace, self.namespace), (own, self.evidence.namespace(own))];
+        let namespaces = namespaces.into_iter().filter_map(|(name, namespace)| {
+            let keys = keys_of(namespace?)?;
+            Some((ObjectId::new(Kind::Namespace, name.clone(), name.clone()), keys))
         });
         self.overrides.iter().chain(&self.keys).cloned().chain(namespaces).collect()
     }
@@ -284,6 +285,10 @@ impl<'a> Case<'a> {
         }
         Step::Ask { needs, otherwise: verdict }
     }
+}
+
+fn keys_of(namespace: &Namespace) -> Option<&Values> {
+    namespace.info.as_ref()?.settings.values()
 }
 
 /// A hold for want of a reading, with what AWS last answered.
