@@ -2,6 +2,7 @@
 
 mod allow;
 mod failures;
+mod proxy;
 mod scan;
 mod status;
 
