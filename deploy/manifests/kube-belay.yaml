@@ -82,6 +82,13 @@ rules:
   - apiGroups: ["networking.k8s.io"]
     resources: [ingresses]
     verbs: [get, list, watch]
+  # The guard can do without these two, and then judges less exactly.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [referencegrants]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -292,12 +299,12 @@ webhooks:
         resources: ["services"]
         scope: Namespaced
     matchConditions:
-      - name: selector-ports-or-actions-change
+      - name: spec-or-load-balancer-annotations-change
         expression: >-
-          object.spec.?selector != oldObject.spec.?selector ||
-          object.spec.?ports != oldObject.spec.?ports ||
+          object.spec != oldObject.spec ||
           [object, oldObject].exists(service, service.metadata.?annotations.orValue({}).exists(key,
-          key.contains('/actions.') && object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+          key.startsWith('service.beta.kubernetes.io/') &&
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
   - name: routes.kube-belay.io
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -448,9 +455,10 @@ webhooks:
         scope: Namespaced
     matchConditions:
       # Absent replicas are 0 in a Scale, but 1 in a Rollout.
-      - name: replicas-go-to-zero-or-template-labels-change
+      - name: replicas-go-down-or-template-labels-change
         expression: >-
-          [object, oldObject].map(it, it.?spec.?replicas.orValue(it.kind == 'Scale' ? 0 : 1) == 0) == [true, false] ||
+          object.?spec.?replicas.orValue(object.kind == 'Scale' ? 0 : 1) <
+          oldObject.?spec.?replicas.orValue(oldObject.kind == 'Scale' ? 0 : 1) ||
           object.?spec.?template.?metadata.?labels != oldObject.?spec.?template.?metadata.?labels
   - name: services.kube-belay.io
     admissionReviewVersions: [v1]
@@ -474,12 +482,12 @@ webhooks:
         resources: ["services"]
         scope: Namespaced
     matchConditions:
-      - name: selector-ports-or-actions-change
+      - name: spec-or-load-balancer-annotations-change
         expression: >-
-          object.spec.?selector != oldObject.spec.?selector ||
-          object.spec.?ports != oldObject.spec.?ports ||
+          object.spec != oldObject.spec ||
           [object, oldObject].exists(service, service.metadata.?annotations.orValue({}).exists(key,
-          key.contains('/actions.') && object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+          key.startsWith('service.beta.kubernetes.io/') &&
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
   - name: routes.kube-belay.io
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -504,7 +512,7 @@ webhooks:
       - operations: [UPDATE]
         apiGroups: ["networking.istio.io"]
         apiVersions: ["*"]
-        resources: ["virtualservices"]
+        resources: ["virtualservices","destinationrules"]
         scope: Namespaced
       - operations: [UPDATE]
         apiGroups: ["networking.k8s.io"]
@@ -517,6 +525,35 @@ webhooks:
           object.?spec != oldObject.?spec ||
           object.metadata.?annotations != oldObject.metadata.?annotations ||
           object.metadata.?labels != oldObject.metadata.?labels
+  - name: bindings.kube-belay.io
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: kube-belay
+        namespace: "kube-belay"
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","kube-belay"]
+    rules:
+      - operations: [UPDATE]
+        apiGroups: ["eks.amazonaws.com"]
+        apiVersions: ["*"]
+        resources: ["targetgroupbindings"]
+        scope: Namespaced
+      - operations: [UPDATE]
+        apiGroups: ["elbv2.k8s.aws"]
+        apiVersions: ["*"]
+        resources: ["targetgroupbindings"]
+        scope: Namespaced
+    matchConditions:
+      - name: service-changes
+        expression: object.?spec.?serviceRef != oldObject.?spec.?serviceRef
   - name: deletes.kube-belay.io
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -557,6 +594,26 @@ webhooks:
         apiGroups: ["elbv2.k8s.aws"]
         apiVersions: ["*"]
         resources: ["targetgroupbindings"]
+        scope: Namespaced
+      - operations: [DELETE]
+        apiGroups: ["flagger.app"]
+        apiVersions: ["*"]
+        resources: ["canaries"]
+        scope: Namespaced
+      - operations: [DELETE]
+        apiGroups: ["gateway.networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["httproutes","grpcroutes","referencegrants"]
+        scope: Namespaced
+      - operations: [DELETE]
+        apiGroups: ["networking.istio.io"]
+        apiVersions: ["*"]
+        resources: ["virtualservices","destinationrules"]
+        scope: Namespaced
+      - operations: [DELETE]
+        apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingresses"]
         scope: Namespaced
     matchConditions:
       # Teardown is always allowed, and must not depend on the guard being up.

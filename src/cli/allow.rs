@@ -85,6 +85,13 @@ pub async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
         return Err(format!("a mutating webhook undid the change to {UNTIL} on {id}").into());
     }
 
+    if flags.revoke
+        && id.kind == Kind::Deployment
+        && let Err(error) = remove_copies(&cluster, &stored).await
+    {
+        warn(format!("cannot remove the override's copies from its ReplicaSets: {error}"));
+    }
+
     let covered = if flags.all { "the whole cluster".into() } else { id.to_string() };
     let (name, outcome) = match &until {
         Some(until) => {
@@ -108,6 +115,26 @@ pub async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
     }
     let result = json!({"object": Reference::from(&id), "clusterWide": flags.all, "until": until, "reason": reason});
     flags.output.show(&result, |page| page.line(format!("{outcome}.")))?;
+    Ok(())
+}
+
+/// The guard ignores the copies that the Deployment controller makes, but a rollback could bring one back.
+async fn remove_copies(cluster: &Cluster, deployment: &Value) -> Result<(), Failure> {
+    let (namespace, mut copies) = (deployment["metadata"]["namespace"].as_str(), Vec::new());
+    let note = |replica_set: Value| {
+        let meta = &replica_set["metadata"];
+        if meta["ownerReferences"][0]["uid"] == deployment["metadata"]["uid"] && meta["annotations"][UNTIL].is_string()
+        {
+            copies.extend(
+                meta["name"].as_str().zip(namespace).map(|(name, at)| ObjectId::new(Kind::ReplicaSet, at, name)),
+            );
+        }
+    };
+    cluster.list(Kind::ReplicaSet, namespace, ("labelSelector", ""), note).await?;
+    for id in copies {
+        let patch = json!({"metadata": {"annotations": {UNTIL: null, REASON: null}}});
+        cluster.api.write(Method::PATCH, &cluster.place(&id).await?.path, &patch).await?;
+    }
     Ok(())
 }
 

@@ -104,7 +104,7 @@ pub async fn run(flags: Flags, connection: &Connection) -> Result<ExitCode, Fail
     Ok(if explanation.denied { ExitCode::from(DENIED) } else { ExitCode::SUCCESS })
 }
 
-/// Why the API server would not even ask the guard.
+/// Why the guard would never deny it.
 fn unjudged(id: &ObjectId, from: u64, to: u64) -> Option<String> {
     if to >= from {
         return Some("Not judged: it takes no pod away.".into());

@@ -16,22 +16,26 @@ pub const GUARD_LABEL: &str = "app.kubernetes.io/name=kube-belay";
 const USUAL_NAMESPACE: &str = "kube-belay";
 
 /// The kinds whose writes are judged or that can carry an override, and kubectl's short name for each.
-const KINDS: [(Kind, &str); 9] = [
+const KINDS: [(Kind, &str); 12] = [
     (Kind::ReplicaSet, "rs"),
     (Kind::Deployment, "deploy"),
     (Kind::Rollout, "ro"),
     (Kind::Service, "svc"),
     (Kind::Ingress, "ing"),
     (Kind::VirtualService, "vs"),
+    (Kind::DestinationRule, "dr"),
     (Kind::HttpRoute, "httproute"),
     (Kind::GrpcRoute, "grpcroute"),
+    (Kind::Binding, "tgb"),
+    (Kind::AutoModeBinding, "tgb"),
     (Kind::Namespace, "ns"),
 ];
 
 /// `KIND/NAME` or `KIND NAME`, and `-n`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Named {
-    /// Such as deploy/web. The kinds are rs, deploy, rollout, svc, ingress, virtualservice, httproute, grpcroute, ns
+    /// Such as deploy/web. The kinds are rs, deploy, rollout, svc, ingress, virtualservice, destinationrule, httproute,
+    /// grpcroute, targetgroupbinding, ns
     #[arg(value_name = "KIND/NAME", num_args = 1..=2)]
     pub object: Vec<String>,
 
@@ -151,6 +155,10 @@ impl Cluster {
         let version = self.discovery.discover(id.kind).await?;
         let version = version.ok_or_else(|| format!("this cluster has no resource {resource}"))?;
         Ok(Place { version, path: format!("{}/{}", resource.path(version, Some(&id.namespace)), escape(&id.name)) })
+    }
+
+    pub async fn serves(&self, kind: Kind) -> Result<bool, cluster::Error> {
+        Ok(self.discovery.discover(kind).await?.is_some())
     }
 
     /// Hands over each object that passes a selector, a page at a time. A kind that is not served has none.

@@ -9,6 +9,9 @@ use serde_json::{Map, Value};
 use super::document::{list, port, text, weight};
 use crate::evidence::{Destination, Kind, Name, ObjectId, Port, Rule, Upstream, excerpt};
 
+/// The longest that an ALB's cookie can last.
+pub(super) const LONGEST_STICKINESS: Duration = Duration::from_secs(7 * 24 * 3600);
+
 /// Where an action sends traffic. A redirect or fixed response sends it nowhere.
 #[derive(Debug, Default, PartialEq)]
 pub struct Forward {
@@ -18,10 +21,14 @@ pub struct Forward {
 
 /// `base` is the implicit first group of an NLB Service's action.
 pub fn parse_action(json: &str, namespace: &Name, base: Option<Upstream>) -> Result<Forward, String> {
-    let Folded(action) = serde_json::from_str(json).map_err(|cause| format!("it is not JSON: {cause}"))?;
+    parse(json, namespace, base).map(|Rule { destinations, stickiness, .. }| Forward { destinations, stickiness })
+}
+
+fn parse(json: &str, namespace: &Name, base: Option<Upstream>) -> Result<Rule, String> {
+    let action = fold(json)?;
     match action["type"].as_str() {
         Some("forward") => {}
-        Some("redirect" | "fixed-response") if base.is_none() => return Ok(Forward::default()),
+        Some("redirect" | "fixed-response") if base.is_none() => return Ok(Rule::default()),
         Some(other) => return Err(format!("the type {other:?} is unknown")),
         None => return Err("it is not an object with a type".into()),
     }
@@ -53,7 +60,7 @@ pub fn parse_action(json: &str, namespace: &Name, base: Option<Upstream>) -> Res
     if weights.is_empty() {
         return Err("it forwards to no target group".into());
     }
-    Ok(Forward { destinations: Rule::split(weights), stickiness: stickiness(&config["targetgroupstickinessconfig"])? })
+    Ok(Rule { stickiness: stickiness(&config["targetgroupstickinessconfig"])?, ..Rule::weighted(weights) })
 }
 
 fn group(entry: &Value) -> Option<Upstream> {
@@ -68,7 +75,7 @@ fn stickiness(config: &Value) -> Result<Duration, String> {
     let seconds = &config["durationseconds"];
     match &config["enabled"] {
         _ if !seconds.is_null() && !seconds.is_u64() => Err(format!("durationSeconds is {seconds}, not a number")),
-        Value::Bool(true) => Ok(Duration::from_secs(seconds.as_u64().unwrap_or(0).min(7 * 24 * 3600))),
+        Value::Bool(true) => Ok(Duration::from_secs(seconds.as_u64().unwrap_or(0)).min(LONGEST_STICKINESS)),
         Value::Bool(false) | Value::Null => Ok(Duration::ZERO),
         other => Err(format!("enabled is {other}, not true or false")),
     }
@@ -76,12 +83,9 @@ fn stickiness(config: &Value) -> Result<Duration, String> {
 
 /// The rule that an annotation declares. One that does not parse may send everything to whatever it mentions.
 pub(super) fn rule(key: &str, json: &str, namespace: &Name, base: Option<Upstream>) -> Rule {
-    match parse_action(json, namespace, base.clone()) {
-        Ok(Forward { destinations, stickiness }) => Rule { destinations, stickiness, ..Rule::default() },
-        Err(cause) => {
-            Rule::unparsable(&format!("{}: {cause}", excerpt(key)), base.into_iter().chain(mentions(json, namespace)))
-        }
-    }
+    parse(json, namespace, base.clone()).unwrap_or_else(|cause| {
+        Rule::unparsable(&format!("{}: {cause}", excerpt(key)), base.into_iter().chain(mentions(json, namespace)))
+    })
 }
 
 fn mentions(json: &str, namespace: &Name) -> Vec<Upstream> {
@@ -96,6 +100,10 @@ fn mentions(json: &str, namespace: &Name) -> Vec<Upstream> {
 }
 
 /// JSON with its keys in lower case. As in Go, keys ignore case and the later of two wins.
+pub(super) fn fold(json: &str) -> Result<Value, String> {
+    serde_json::from_str(json).map(|Folded(value)| value).map_err(|cause| format!("it is not JSON: {cause}"))
+}
+
 struct Folded(Value);
 
 impl<'de> Deserialize<'de> for Folded {

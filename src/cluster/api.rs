@@ -42,12 +42,14 @@ impl Resource {
             Kind::GrpcRoute => ("gateway.networking.k8s.io", &["v1", "v1alpha2"], "grpcroutes"),
             Kind::Binding => ("elbv2.k8s.aws", &["v1beta1"], "targetgroupbindings"),
             Kind::AutoModeBinding => ("eks.amazonaws.com", &["v1"], "targetgroupbindings"),
+            Kind::Node => ("", &["v1"], "nodes"),
+            Kind::ReferenceGrant => ("gateway.networking.k8s.io", &["v1", "v1beta1"], "referencegrants"),
         };
         Self { group, versions, plural }
     }
 
     pub fn kind(group: &str, plural: &str) -> Option<Kind> {
-        Kind::ALL.into_iter().find(|kind| Self::of(*kind).plural == plural && Self::of(*kind).group == group)
+        Kind::watched().find(|kind| Self::of(*kind).plural == plural && Self::of(*kind).group == group)
     }
 
     /// Whether it comes from a CRD, which may be absent.
@@ -62,8 +64,9 @@ impl Resource {
     /// The collection's path, in one namespace or in all.
     pub fn path(&self, version: &str, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
-        let scope =
-            namespace.filter(|_| self.plural != "namespaces").map(|name| format!("/namespaces/{}", escape(name)));
+        let scope = namespace
+            .filter(|_| !matches!(self.plural, "namespaces" | "nodes"))
+            .map(|name| format!("/namespaces/{}", escape(name)));
         format!("/{root}/{}{}/{}", self.api_version(version), scope.unwrap_or_default(), self.plural)
     }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Document;
 use super::document::{amount, items, labels, text};
-use crate::evidence::{Amount, Labels, Name, Owner, Rollout, Strategy};
+use crate::evidence::{Amount, Kind, Labels, Name, Owner, Rollout, Strategy};
 
 pub(super) fn rollout(document: &Document<'_>) -> Owner {
     let Document { metadata: meta, spec, status } = document;
@@ -23,9 +23,35 @@ pub(super) fn rollout(document: &Document<'_>) -> Owner {
 
     let istio = &routing["istio"];
     let virtual_services = items(&istio["virtualServices"]).iter().chain([&istio["virtualService"]]);
+    let gateway = &routing["plugins"]["argoproj-labs/gatewayAPI"];
+    let written = [
+        (Kind::Ingress, vec![&routing["alb"]["ingress"]]),
+        (Kind::Ingress, items(&routing["alb"]["ingresses"]).iter().collect()),
+        (Kind::VirtualService, virtual_services.clone().map(|it| &it["name"]).collect()),
+        (Kind::DestinationRule, vec![&istio["destinationRule"]["name"]]),
+        (
+            Kind::HttpRoute,
+            items(&gateway["httpRoutes"]).iter().map(|it| &it["name"]).chain([&gateway["httpRoute"]]).collect(),
+        ),
+        (
+            Kind::GrpcRoute,
+            items(&gateway["grpcRoutes"]).iter().map(|it| &it["name"]).chain([&gateway["grpcRoute"]]).collect(),
+        ),
+    ];
+    let routes = written.iter().flat_map(|(kind, all)| names(all).into_iter().map(|name| (*kind, name))).collect();
     let istio_routes = virtual_services.flat_map(|it| items(&it["routes"])).filter_map(text);
     let header_routes = items(&routing["managedRoutes"]).iter().filter_map(|route| text(&route["name"]));
     let managed_rules: Vec<Name> = main_services.iter().cloned().chain(istio_routes).chain(header_routes).collect();
+    let root = text(&routing["alb"]["rootService"]);
+    let root_only = root.filter(|root| canary["stableService"] != root.as_str() && !side_services.contains(root));
+
+    let template_labels = labels(&spec["template"]["metadata"]["labels"]);
+    let ephemeral = |of_canary: &str, of_blue_green: &str| {
+        labels(if canary.is_object() { &canary[of_canary]["labels"] } else { &blue_green[of_blue_green]["labels"] })
+    };
+    let (new, stable) = (ephemeral("canaryMetadata", "previewMetadata"), ephemeral("stableMetadata", "activeMetadata"));
+    // The stable pods have the template's labels wherever their own metadata does not replace them.
+    let stable: Labels = template_labels.iter().chain(stable.iter()).cloned().collect();
 
     let rollout = Rollout {
         max_unavailable: canary.is_object().then(|| amount(&canary["maxUnavailable"]).unwrap_or(Amount::Percent(25))),
@@ -38,11 +64,16 @@ pub(super) fn rollout(document: &Document<'_>) -> Owner {
         side_services,
         canary_subset: text(&istio["destinationRule"]["canarySubsetName"]),
         managed_rules,
+        root_only,
+        stable_subset: text(&istio["destinationRule"]["stableSubsetName"]),
+        routes,
+        canary_labels: new.missing_from(&stable).cloned().collect(),
+        dynamic_stable_scale: canary["dynamicStableScale"] == true,
     };
     let replicas = spec["replicas"].as_u64().and_then(|replicas| replicas.try_into().ok());
     Owner {
         workload: meta.workload(replicas.unwrap_or(1), 0),
-        template_labels: labels(&spec["template"]["metadata"]["labels"]),
+        template_labels,
         strategy: Strategy::Rollout(Box::new(rollout)),
     }
 }

@@ -10,9 +10,7 @@ use serde_json::{Value, json};
 use super::api::escape;
 use super::document::{items, labels, text};
 use super::{Api, Error, Meta, Parsed, Resource, parsed};
-use crate::evidence::{
-    Bridge, BridgedPod, Kind, Labels, Object, ObjectId, Pod, PodUid, Port, Service, ServicePort, Time,
-};
+use crate::evidence::{Bridge, BridgedPod, Kind, Labels, Object, ObjectId, Pod, PodUid, Service, ServicePort, Time};
 
 pub(super) const SELECTOR: &str = "endpointslice.kubernetes.io/managed-by=kube-belay.io";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -85,10 +83,7 @@ impl Flip {
             Some((&new.name, stored.iter().find(|old| old.number == new.number && old.protocol == new.protocol)?))
         });
         let ports = stored.iter().map(|port| (&port.name, port)).chain(renamed).filter_map(|(name, port)| {
-            let number = match &port.target {
-                Port::Number(number) => *number,
-                Port::Name(target) => pod.named_ports.iter().find(|(name, _)| name == target)?.1,
-            };
+            let number = port.on(pod)?;
             Some(json!({ "name": name, "port": number, "protocol": port.protocol, "appProtocol": port.app_protocol }))
         });
         ports.collect()

@@ -16,12 +16,14 @@ use crate::evidence::{Evidence, Fact, Kind, Name, Namespace, ObjectId, Time, Tim
 
 /// An API server that restarts is back within this. Going unready sooner would take every replica out at once.
 const TOLERATED_OUTAGE: Duration = Duration::from_secs(15);
+/// One silent watch is a lost connection, and the next mends it. This many in a row are not.
+const SILENT_WATCHES: u32 = 2;
 const LONGEST_NAME: usize = 253;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub struct Cache {
     evidence: RwLock<Evidence>,
-    watches: Mutex<[Progress; Kind::ALL.len()]>,
+    watches: Mutex<[Progress; Kind::ALL.len() + Kind::OPTIONAL.len()]>,
     advanced: Notify,
     loaded: OnceLock<Time>,
 }
@@ -35,6 +37,29 @@ struct Progress {
     /// Every change up to this resource version is in the evidence.
     version: u64,
     broken: Option<(Time, String)>,
+    /// How many watches in a row have outlived their timeout without a word.
+    silences: u32,
+    /// The API server has gone back in time, as after a restore of etcd, and the kind has not been listed since.
+    rewound: bool,
+}
+
+impl Progress {
+    fn trouble(&self) -> Option<&str> {
+        match &self.broken {
+            Some((since, cause)) if !self.loaded || now() > *since + TOLERATED_OUTAGE => Some(cause),
+            _ if !self.loaded => Some("not listed yet"),
+            _ if self.rewound => Some("the API server's data is older than the cache, so it is being listed again"),
+            _ => (self.silences >= SILENT_WATCHES).then_some("the watch has gone silent"),
+        }
+    }
+}
+
+/// What the guard does without an optional kind.
+fn without(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Node => "pods behind instance targets are judged on readiness, whatever their nodes' health",
+        _ => "a route counts as sending to a Service in another namespace, with or without a grant",
+    }
 }
 
 impl Cache {
@@ -64,31 +89,42 @@ impl Cache {
         self.wait(|| self.loaded_at().is_some()).await;
     }
 
-    /// Why no verdict can be given: some kind is there, and has never been listed.
+    /// Why no verdict can be given: some kind is there, and has never been listed, or not since etcd was restored.
     pub fn blind(&self) -> Option<Name> {
-        self.loaded_at().is_none().then(|| {
+        (self.loaded_at().is_none() || self.is_rewound()).then(|| {
             let missing = self.unready().into_iter().next().unwrap_or_default();
             format!("it has not loaded the cluster yet ({missing})").into()
         })
     }
 
-    /// One line for each kind that is not loaded, or whose watch has been down for a while.
-    pub fn unready(&self) -> Vec<String> {
-        let watches = self.watches.lock();
-        let line = |(kind, progress): (&Kind, &Progress)| match &progress.broken {
-            Some((since, cause)) if !progress.loaded || now() > *since + TOLERATED_OUTAGE => {
-                Some(format!("{}: {cause}", Resource::of(*kind)))
-            }
-            _ => (!progress.loaded).then(|| format!("{}: not listed yet", Resource::of(*kind))),
-        };
-        Kind::ALL.iter().zip(&*watches).filter_map(line).collect()
+    fn is_rewound(&self) -> bool {
+        self.watches.lock().iter().take(Kind::ALL.len()).any(|progress| progress.rewound)
     }
 
-    /// The kinds that are served, and whether each one's watch is up.
+    /// One line for each kind that is not loaded, or whose watch has been down or silent for a while.
+    pub fn unready(&self) -> Vec<String> {
+        let line =
+            |(kind, progress): (&Kind, &Progress)| Some(format!("{}: {}", Resource::of(*kind), progress.trouble()?));
+        Kind::ALL.iter().zip(&*self.watches.lock()).filter_map(line).collect()
+    }
+
+    /// One line for each optional kind that is served and cannot be watched.
+    pub(crate) fn cannot_see(&self) -> Vec<String> {
+        let watches = self.watches.lock();
+        let line = |kind: Kind| {
+            let (_, cause) = watches[kind as usize].broken.as_ref()?;
+            Some(format!("{}, so {}: {cause}", Resource::of(kind), without(kind)))
+        };
+        Kind::OPTIONAL.into_iter().filter_map(line).collect()
+    }
+
+    /// The kinds that are served, and whether each one's watch is up. An optional one counts once it has been listed.
     pub fn watches(&self) -> Vec<(Kind, bool)> {
         let watches = self.watches.lock();
-        let served = Kind::ALL.iter().zip(&*watches).filter(|(_, it)| it.served.is_some() || it.broken.is_some());
-        served.map(|(kind, progress)| (*kind, progress.broken.is_none())).collect()
+        let expected =
+            |(kind, it): &(Kind, &Progress)| it.served.is_some() || (it.broken.is_some() && Kind::ALL.contains(kind));
+        let served = Kind::watched().zip(&*watches).filter(expected);
+        served.map(|(kind, progress)| (kind, progress.broken.is_none() && progress.silences < SILENT_WATCHES)).collect()
     }
 
     /// The API version in which a kind is read.
@@ -97,11 +133,10 @@ impl Cache {
     }
 
     /// Waits until the cache is as new as the API server's copy of an object. The copy itself is not put in
-    /// the cache: the watch would then arrive too late with the revisions in between.
+    /// the cache: the watch would then arrive too late with the revisions in between. An empty name stands for every
+    /// object of the kind in the namespace.
     pub async fn confirm(&self, api: &Api, id: &ObjectId) -> Result<(), Error> {
-        let collection = Resource::of(id.kind).path(self.served(id.kind), Some(&id.namespace));
-        let path = format!("{collection}?fieldSelector=metadata.name%3D{}", escape(&id.name));
-        match look_up(api, id, &path).await?.first().map(version_of) {
+        match self.look_up(api, id.kind, id, &self.path_of(id)).await?.iter().map(version_of).max() {
             Some(version) => self.reach(id.kind, version).await,
             None => self.wait(|| !self.evidence().has(id)).await,
         }
@@ -115,12 +150,63 @@ impl Cache {
         let cached =
             |it: &Namespace| -> Vec<Name> { it.bridges_of(&service.name).map(|(name, _)| name.clone()).collect() };
         let known = self.evidence().namespace(&service.namespace).map(cached).unwrap_or_default();
-        let stored = look_up(api, service, &bridge::slices_of(service)).await?;
+        let stored = self.look_up(api, Kind::EndpointSlice, service, &bridge::slices_of(service)).await?;
         self.reach(Kind::EndpointSlice, stored.iter().map(version_of).max().unwrap_or(0)).await;
         for gone in known.iter().filter(|name| stored.iter().all(|it| it["metadata"]["name"] != name.as_str())) {
             self.wait(|| !self.evidence().has(&service.beside(Kind::EndpointSlice, gone))).await;
         }
         Ok(())
+    }
+
+    fn path_of(&self, id: &ObjectId) -> String {
+        let collection = Resource::of(id.kind).path(self.served(id.kind), Some(&id.namespace));
+        if id.name.is_empty() {
+            collection
+        } else {
+            format!("{collection}?fieldSelector=metadata.name%3D{}", escape(&id.name))
+        }
+    }
+
+    /// The metadata of the objects at a path that is made from `id`. If the answer shows that the API server has gone
+    /// back in time, this waits until everything has been listed again.
+    async fn look_up(&self, api: &Api, kind: Kind, id: &ObjectId, path: &str) -> Result<Vec<Value>, Error> {
+        // A route can name anything, at any length.
+        if id.name.len().max(id.namespace.len()) > LONGEST_NAME {
+            return Ok(Vec::new());
+        }
+        let known = self.version(kind);
+        let list = match api.send(Method::GET, path, (header::ACCEPT, METADATA_ONLY), None).await {
+            // No such CRD, or a name that no object can have.
+            Err(error) if matches!(error.code(), Some(400 | 404)) => return Ok(Vec::new()),
+            list => list?,
+        };
+        if (1..known).contains(&version_of(&list)) {
+            self.rewind(kind, known);
+        }
+        self.wait(|| !self.is_rewound()).await;
+        Ok(items(&list["items"]).to_vec())
+    }
+
+    /// Finds out whether a watch that has made no progress is waiting for a version from a future that has been undone.
+    /// The API server gives such a watch no error.
+    pub(super) async fn probe(&self, api: &Api, kind: Kind) -> Result<(), Error> {
+        let id = ObjectId::new(kind, "default", "kube-belay");
+        self.look_up(api, kind, &id, &self.path_of(&id)).await.map(drop)
+    }
+
+    fn rewind(&self, kind: Kind, known: u64) {
+        let mut watches = self.watches.lock();
+        // Otherwise it has been listed again meanwhile.
+        if watches[kind as usize].version >= known && !watches[kind as usize].rewound {
+            tracing::warn!("the API server's data is older than the cache, as after a restore of etcd: listing again");
+            watches.iter_mut().for_each(|progress| progress.rewound = progress.served.is_some());
+        }
+        drop(watches);
+        self.advanced.notify_waiters();
+    }
+
+    pub(super) async fn wait_until_rewound(&self, kind: Kind) {
+        self.wait(|| self.watches.lock()[kind as usize].rewound).await;
     }
 
     /// Waits until a kind's watch has delivered everything up to a resource version.
@@ -142,15 +228,43 @@ impl Cache {
         self.watches.lock()[kind as usize].version
     }
 
-    /// The watch is up and has got this far. A kind that is not served has no version.
-    pub(super) fn advance(&self, kind: Kind, served: Option<&'static str>, version: u64) {
+    /// The kind has been listed at this version. One that is not served has none.
+    pub(super) fn listed(&self, kind: Kind, served: Option<&'static str>, version: u64) {
+        self.update(kind, |progress| (progress.served, progress.rewound) = (served, false));
+        self.advance(kind, version);
+    }
+
+    /// The watch is up and has got this far.
+    pub(super) fn advance(&self, kind: Kind, version: u64) {
+        self.update(kind, |progress| {
+            (progress.loaded, progress.version) = (true, version);
+            if progress.broken.take().is_some() {
+                tracing::info!(resource = %Resource::of(kind), "the watch works again");
+            }
+        });
+    }
+
+    /// A watch has ended in silence, or has shown a sign of life.
+    pub(super) fn heard(&self, kind: Kind, silent: bool) {
+        let silences = &mut self.watches.lock()[kind as usize].silences;
+        *silences = if silent { *silences + 1 } else { 0 };
+    }
+
+    /// An optional kind cannot be listed, and the guard goes on without it. Logs each cause once.
+    pub(super) fn do_without(&self, kind: Kind, error: &Error) {
+        let cause = error.to_string();
+        self.update(kind, |progress| {
+            if progress.broken.as_ref().is_none_or(|(_, earlier)| *earlier != cause) {
+                tracing::warn!(resource = %Resource::of(kind), "cannot see {}, so {}: {cause}", Resource::of(kind), without(kind));
+            }
+            *progress = Progress { loaded: true, broken: Some((now(), cause)), ..Progress::default() };
+        });
+    }
+
+    fn update(&self, kind: Kind, change: impl FnOnce(&mut Progress)) {
         let mut watches = self.watches.lock();
-        let was =
-            std::mem::replace(&mut watches[kind as usize], Progress { loaded: true, served, version, broken: None });
-        if was.broken.is_some() {
-            tracing::info!(resource = %Resource::of(kind), "the watch works again");
-        }
-        if !was.loaded && watches.iter().all(|progress| progress.loaded) {
+        change(&mut watches[kind as usize]);
+        if self.loaded_at().is_none() && watches.iter().all(|progress| progress.loaded) {
             self.loaded.get_or_init(now);
         }
         drop(watches);
@@ -170,19 +284,5 @@ impl Cache {
         }
         let broken = &mut watches[kind as usize].broken;
         *broken = Some((broken.as_ref().map_or_else(now, |(since, _)| *since), cause));
-    }
-}
-
-/// The metadata of the objects at a path that is made from `id`.
-async fn look_up(api: &Api, id: &ObjectId, path: &str) -> Result<Vec<Value>, Error> {
-    // A route can name anything, at any length.
-    if id.name.len().max(id.namespace.len()) > LONGEST_NAME {
-        return Ok(Vec::new());
-    }
-    match api.send(Method::GET, path, (header::ACCEPT, METADATA_ONLY), None).await {
-        Ok(list) => Ok(items(&list["items"]).to_vec()),
-        // No such CRD, or a name that no object can have.
-        Err(error) if matches!(error.code(), Some(400 | 404)) => Ok(Vec::new()),
-        Err(error) => Err(error),
     }
 }

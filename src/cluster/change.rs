@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Parser;
 use super::document::{Meta, settings};
-use crate::evidence::{Kind, Labels, Name, Object, ObjectId, ROLLOUT_HASH, Route, excerpt};
+use super::service::MANAGED_BY;
+use super::{Parser, flagger, istio};
+use crate::evidence::{Kind, Labels, Name, Object, ObjectId, ROLLOUT_HASH, Route, Service, ServicePort, excerpt};
 use crate::policy::{Change, Kept, RouteEdit, Write};
 
 /// All that a scale-down needs of an object. It is the common review, so it is read in one pass.
@@ -40,9 +41,9 @@ pub fn scale_down(id: &ObjectId, subresource: bool, old: &Skimmed<'_>, new: &Ski
     // A Scale leaves out a zero. A workload that leaves it out has one replica.
     let replicas = |object: &Skimmed<'_>| object.spec.replicas.unwrap_or(u32::from(!subresource));
     let (from, to) = (replicas(old), replicas(new));
-    // An owner's other changes are judged when they reach its ReplicaSets.
-    (to < from && (to == 0 || id.kind == Kind::ReplicaSet)).then(|| Change {
+    (to < from).then(|| Change {
         settings: (!subresource).then(|| settings(new.metadata.annotations)),
+        old_settings: (!subresource).then(|| settings(old.metadata.annotations)),
         ..Change::new(id.clone(), Name::new(&old.metadata.uid), Write::Scale { from, to })
     })
 }
@@ -68,38 +69,67 @@ pub fn malformed(id: &ObjectId, cause: &dyn std::fmt::Display) -> Change {
 pub fn edits(parser: &Parser, id: &ObjectId, old: &str, new: &str) -> serde_json::Result<Vec<Change>> {
     let (Head { metadata: before }, Head { metadata: after }) =
         (serde_json::from_str(old)?, serde_json::from_str(new)?);
-    let change =
-        |write| Change { settings: Some(after.settings()), ..Change::new(id.clone(), before.uid.clone(), write) };
     let route = |old: Route, new: Route, with_metadata: bool| {
         let added = |old: &Labels, new: &Labels| new.missing_from(old).filter(|_| with_metadata).cloned().collect();
         let (labels, annotations) =
             (added(&before.labels, &after.labels), added(&before.annotations(), &after.annotations()));
-        let edit = RouteEdit { old, new, labels, annotations };
-        let matters = edit.old.rules != edit.new.rules || !edit.labels.is_empty() || !edit.annotations.is_empty();
-        matters.then(|| change(Write::Route(Box::new(edit))))
+        let rerouted = old.rules != new.rules || !old.placement.within(&new.placement);
+        let edit = RouteEdit { old, new, labels, annotations, never_flaggers: !flagger::has_written(&before) };
+        (rerouted || !edit.labels.is_empty() || !edit.annotations.is_empty()).then(|| Write::Route(Box::new(edit)))
     };
 
-    let mut changes = Vec::new();
+    let (mut writes, mut ports) = (Vec::new(), Vec::new());
     match (parser.parse(id.kind, old)?.object, parser.parse(id.kind, new)?.object) {
         // A Rollout that hands its template to a workloadRef has no labels of its own left.
         (Some(Object::Owner(old)), Some(Object::Owner(new)))
             if old.template_labels != new.template_labels && !new.template_labels.is_empty() =>
         {
-            changes.push(change(Write::Template { old: old.template_labels, new: new.template_labels }));
+            writes.push(Write::Template { old: old.template_labels, new: new.template_labels });
         }
         (Some(Object::Service(old)), Some(Object::Service(new))) => {
             if old.selector != new.selector {
-                let flip = change(Write::Selector { old: old.selector, new: new.selector });
-                changes.push(Change { ports: new.ports, ..flip });
+                writes.push(Write::Selector { old: old.selector.clone(), new: new.selector.clone() });
+                ports = new.ports.clone();
             }
-            changes.extend(old.route.zip(new.route).and_then(|(old, new)| route(*old, *new, false)));
+            writes.extend(old.route.clone().zip(new.route.clone()).and_then(|(old, new)| route(*old, *new, false)));
+            if changes_ports(&old, &new) {
+                writes.push(Write::Ports { old: Box::new(old), new: Box::new(new) });
+            }
         }
-        (Some(Object::Route(old)), Some(Object::Route(new))) => {
-            changes.extend(route(old, new, id.kind.is_timer_only()))
+        (Some(Object::Route(old)), Some(Object::Route(new))) => writes.extend(route(old, new, id.kind.is_timer_only())),
+        (Some(Object::Subsets(old)), Some(Object::Subsets(new))) => {
+            writes.extend(
+                (old.service != new.service || old.subsets != new.subsets).then_some(Write::Subsets { old, new }),
+            );
+        }
+        (_, None) if id.kind == Kind::DestinationRule => {
+            let cause = |json| serde_json::from_str(json).map(|document| istio::destination_rule(&document).err());
+            let (old, new) = (cause(old)?, cause(new)?);
+            writes.extend(new.filter(|new| old.as_ref() != Some(new)).map(|cause| Write::Unparsable(cause.into())));
+        }
+        (Some(Object::Binding(old)), Some(Object::Binding(new)))
+            if (&old.service, &old.port) != (&new.service, &new.port) =>
+        {
+            writes.push(Write::Rebind { service: new.service, port: new.port });
         }
         _ => {}
     }
-    Ok(changes)
+    let change = |write| Change {
+        settings: Some(after.settings()),
+        old_settings: Some(before.settings()),
+        ports: ports.clone(),
+        ..Change::new(id.clone(), before.uid.clone(), write)
+    };
+    Ok(writes.into_iter().map(change).collect())
+}
+
+/// Whether a port that the Service had is gone or leads elsewhere, or its NLB is gone.
+fn changes_ports(old: &Service, new: &Service) -> bool {
+    let kept = |port: &ServicePort| {
+        let same = |it: &ServicePort| (&it.name, it.number, &it.target) == (&port.name, port.number, &port.target);
+        new.ports.iter().any(same) && old.node_port(port).is_none_or(|node_port| new.node_port(port) == Some(node_port))
+    };
+    !old.ports.iter().all(kept) || (old.route.is_some() && new.route.is_none())
 }
 
 /// The JSON patch that puts a controller's fields back into an overwrite.
@@ -116,10 +146,7 @@ pub fn restore(what: Kept, old: &Value, new: &Value) -> Vec<Value> {
         put(path, Some(&map.into()))
     };
     let operations = match what {
-        Kept::Hash => vec![
-            one_key("/spec/selector", ROLLOUT_HASH),
-            one_key("/metadata/annotations", "argo-rollouts.argoproj.io/managed-by-rollouts"),
-        ],
+        Kept::Hash => vec![one_key("/spec/selector", ROLLOUT_HASH), one_key("/metadata/annotations", MANAGED_BY)],
         Kept::Selector => vec![whole("/spec/selector")],
         Kept::Route => {
             ["/spec", "/metadata/labels", "/metadata/annotations", "/metadata/ownerReferences"].map(whole).into()

@@ -57,6 +57,16 @@ struct ManagedFields {
     subresource: Option<Name>,
 }
 
+/// The same entry, with the fields that it lists.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Writer {
+    pub manager: Name,
+    pub operation: Name,
+    #[serde(rename = "fieldsV1")]
+    pub fields: Value,
+}
+
 fn lazily<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
     serde_json::from_str(raw?.get()).ok()
 }
@@ -100,6 +110,16 @@ impl Meta<'_> {
         Some(latest? + Duration::from_secs(1))
     }
 
+    /// Its keys, without an override that was only written by those who copy annotations. A copy outlives its revocation.
+    pub fn settings_but_copies(&self, copies: impl Fn(&Writer) -> bool) -> Settings {
+        let settings = self.settings();
+        let writers: Vec<Writer> = settings.allow_until().and_then(|_| lazily(self.managed_fields)).unwrap_or_default();
+        let key = format!("f:{KEY_PREFIX}allow-until");
+        let mut holders =
+            writers.iter().filter(|it| it.fields["f:metadata"]["f:annotations"][&key].is_object()).peekable();
+        if holders.peek().is_some() && holders.all(copies) { settings.without_override() } else { settings }
+    }
+
     pub fn workload(&self, replicas: u32, template_digest: u64) -> Workload {
         Workload {
             uid: self.uid.clone(),
@@ -108,6 +128,7 @@ impl Meta<'_> {
             deleting: self.is_deleting(),
             settings: self.settings(),
             template_digest,
+            paused: false,
         }
     }
 }

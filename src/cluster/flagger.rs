@@ -1,7 +1,7 @@
 //! Flagger's Canaries.
 
-use super::Document;
 use super::document::{labels, text};
+use super::{Document, Meta};
 use crate::evidence::{Canary, Stage};
 
 pub(super) fn canary(document: &Document<'_>) -> Option<Canary> {
@@ -14,9 +14,18 @@ pub(super) fn canary(document: &Document<'_>) -> Option<Canary> {
             _ if meta.is_deleting() => Stage::Leaving,
             "Terminating" | "Terminated" => Stage::Leaving,
             "" | "Initializing" => Stage::Initializing,
+            _ if spec["skipAnalysis"] == true => Stage::SkippingAnalysis,
             _ => Stage::Live,
         },
         labels: labels(&service["apex"]["labels"]),
         annotations: labels(&service["apex"]["annotations"]),
     })
+}
+
+/// Whether Flagger has written a route: it owns those that it creates, and annotates those that it adopts.
+pub(super) fn has_written(meta: &Meta<'_>) -> bool {
+    let annotations = meta.annotations();
+    meta.owner_references.iter().any(|owner| owner.kind == "Canary")
+        || annotations.get("flagger.kubernetes.io/original-configuration").is_some()
+        || annotations.get("kustomize.toolkit.fluxcd.io/reconcile").is_some_and(|value| value == "disabled")
 }

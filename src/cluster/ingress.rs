@@ -1,55 +1,78 @@
 //! Ingresses, as the AWS Load Balancer Controller turns them into ALB rules.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::document::{items, port, text};
-use super::{Document, actions};
-use crate::evidence::{Kind, Labels, Matcher, Name, Route, Rule, Stack};
+use super::{Document, actions, conditions};
+use crate::evidence::{Kind, Labels, Name, Route, Rule, Stack, excerpt};
 
 pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
     let Document { metadata: meta, spec, .. } = document;
     let annotations = meta.annotations();
-    let rule = |backend: &Value| rule(backend, &meta.namespace, &annotations, prefix);
+    let setting = |name: &str| annotations.get(&format!("{prefix}/{name}"));
+    let (listeners, regex) =
+        (listeners(setting("listen-ports")), setting("use-regex-path-match").is_some_and(|it| it == "true"));
+    let rule = |backend: &Value| {
+        Some(Rule { listeners: listeners.clone(), ..rule(backend, &meta.namespace, &annotations, prefix)? })
+    };
 
     let mut rules = Vec::new();
     for host in items(&spec["rules"]) {
         for path in items(&host["http"]["paths"]) {
-            let Some(rule) = rule(&path["backend"]) else { continue };
+            let Some(mut rule) = rule(&path["backend"]) else { continue };
             let (host, at) = (host["host"].as_str().unwrap_or_default(), path["path"].as_str().unwrap_or_default());
             let name = path["backend"]["service"]["name"].as_str().unwrap_or_default();
-            let conditional = annotations.get(&format!("{prefix}/conditions.{name}")).is_some();
-            let id = if conditional { format!("{host}{at} if {name}") } else { format!("{host}{at}") };
+            let annotated = setting(&format!("conditions.{name}"));
+            let extra = annotated.map_or(Ok(Vec::new()), |json| conditions::annotated(json)).unwrap_or_else(|cause| {
+                let cause = format!("{prefix}/conditions.{}: {cause}", excerpt(name));
+                rule = Rule::unparsable(&cause, rule.destinations.drain(..).map(|it| it.to));
+                Vec::new()
+            });
+            let id = if annotated.is_some() { format!("{host}{at} if {name}") } else { format!("{host}{at}") };
             let id = if id.is_empty() { "/".into() } else { id.into() };
-            rules.push(Rule { id, matcher: Some(Matcher::new(host, at, conditional)), ..rule });
+            rules.push(Rule { id, matcher: Some(conditions::of_ingress(host, path, regex, extra)), ..rule });
         }
     }
     rules.extend(rule(&spec["defaultBackend"]).map(|rule| Rule { id: "default".into(), ..rule }));
 
-    // The finalizer shows the group also where an IngressClass, and no annotation, chose it.
-    let finalized = meta.finalizers.iter().filter_map(|it| it.strip_prefix("group.ingress.k8s.aws/")).map(Name::from);
-    let groups = annotations.get(&format!("{prefix}/group.name")).cloned().into_iter().chain(finalized);
+    // The finalizer shows the group also where an IngressClass, and no annotation, chose it. Auto Mode's differs only
+    // in its domain.
+    let finalized = meta.finalizers.iter().filter_map(|it| it.strip_prefix("group.ingress.")?.split_once('/'));
+    let groups = setting("group.name").cloned().into_iter().chain(finalized.map(|(_, group)| Name::from(group)));
     let class = annotations.get("kubernetes.io/ingress.class").cloned().or_else(|| text(&spec["ingressClassName"]));
-    let for_elb = class.is_none_or(|class| class.contains("alb") || class.contains("aws"))
+    let for_elb = class.as_ref().is_none_or(|class| class.contains("alb") || class.contains("aws"))
         || annotations.iter().any(|(key, _)| key.starts_with(prefix))
         || meta.finalizers.iter().any(|finalizer| finalizer.contains("aws"));
+    let placed = [("group.name", ""), ("scheme", "internal"), ("target-type", "instance")];
+    let placed = placed.map(|(name, usual)| (name, setting(name).cloned().unwrap_or_else(|| usual.into())));
     Route {
+        placement: placed.into_iter().chain(class.map(|class| ("the class", class))).collect(),
         uid: meta.uid.clone(),
         rules: Rule::numbered(rules),
         stacks: groups.map(Stack::IngressGroup).chain([Stack::Object(meta.id(Kind::Ingress))]).collect(),
         for_elb,
-        edited: false,
         settings: meta.settings(),
+        ..Route::default()
     }
+}
+
+/// From `[{"HTTP": 80}, {"HTTPS": 443}]`.
+fn listeners(json: Option<&Name>) -> Vec<u16> {
+    let entries: Vec<BTreeMap<Name, u16>> = json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    entries.into_iter().flat_map(BTreeMap::into_values).collect()
 }
 
 fn rule(backend: &Value, namespace: &Name, annotations: &Labels, prefix: &str) -> Option<Rule> {
     let (name, spelled) = (text(&backend["service"]["name"])?, &backend["service"]["port"]);
     if spelled["name"] != "use-annotation" {
         let upstream = actions::service(namespace, name, port(&spelled["name"]).or_else(|| port(&spelled["number"])));
-        return Some(Rule { destinations: Rule::split(vec![(upstream, 1)]), ..Rule::default() });
+        return Some(Rule::weighted(vec![(upstream, 1)]));
     }
     let key = format!("{prefix}/actions.{name}");
     // Without its action, the path answers a fixed 503.
-    let rule = annotations.get(&key).map(|json| actions::rule(&key, json, namespace, None)).unwrap_or_default();
+    let rule = annotations.get(&key).map(|json| actions::rule(&key, json, namespace, None));
+    let rule = rule.unwrap_or_else(|| Rule { weightless: true, ..Rule::default() });
     Some(Rule { name: Some(name), ..rule })
 }

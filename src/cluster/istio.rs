@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::Document;
-use super::document::{items, labels, list, text, weight};
-use crate::evidence::{Kind, Name, ObjectId, Route, Rule, Subsets, Upstream};
+use super::document::{items, labels, list, port, text, weight};
+use crate::evidence::{Kind, Name, ObjectId, Parent, Port, Route, Rule, Subsets, Upstream, excerpt};
 
 pub(super) fn virtual_service(document: &Document<'_>) -> Route {
     let Document { metadata: meta, spec, .. } = document;
@@ -13,33 +13,65 @@ pub(super) fn virtual_service(document: &Document<'_>) -> Route {
         match list(spec, protocol) {
             Ok(routes) => rules.extend(routes.iter().map(|route| rule(protocol, route, &meta.namespace))),
             Err(cause) => {
-                let hosts =
-                    items(&spec["hosts"]).iter().filter_map(text).map(|host| upstream(host, None, &meta.namespace));
+                let hosts = items(&spec["hosts"])
+                    .iter()
+                    .filter_map(text)
+                    .map(|host| upstream(host, None, None, &meta.namespace));
                 rules.push(Rule::unparsable(&cause, hosts));
             }
         }
     }
-    let (rules, edited) = (Rule::numbered(rules), meta.generation > 1);
-    Route { uid: meta.uid.clone(), rules, edited, settings: meta.settings(), ..Route::default() }
+    let gateways = items(&spec["gateways"]).iter().filter_map(Value::as_str).filter(|it| *it != "mesh");
+    let gateways = gateways.map(|it| if it.contains('/') { it.into() } else { format!("{}/{it}", meta.namespace) });
+    Route {
+        uid: meta.uid.clone(),
+        rules: Rule::numbered(rules),
+        edited: meta.generation > 1,
+        settings: meta.settings(),
+        parent: if list(spec, "hosts").is_ok_and(<[Value]>::is_empty) { Parent::Root } else { Parent::Attached },
+        placement: gateways.map(|gateway| (format!("the gateway {gateway}"), "")).collect(),
+        ..Route::default()
+    }
 }
 
 /// Mirrors are left out: nobody waits for their answers.
 fn rule(protocol: &str, route: &Value, namespace: &Name) -> Rule {
     let to = |entry: &Value| {
         let destination = &entry["destination"];
-        Some(upstream(text(&destination["host"])?, text(&destination["subset"]), namespace))
+        Some(upstream(
+            text(&destination["host"])?,
+            port(&destination["port"]["number"]),
+            text(&destination["subset"]),
+            namespace,
+        ))
     };
     let weighted = |entry| Ok((to(entry).ok_or("a destination has no host")?, weight(&entry["weight"])?.unwrap_or(0)));
-    let rule = match list(route, "route").and_then(|entries| entries.iter().map(weighted).collect()) {
-        Ok(weights) => Rule { destinations: Rule::split(weights), ..Rule::default() },
+    let weights = list(route, "route").and_then(|entries| entries.iter().map(weighted).collect::<Result<Vec<_>, _>>());
+    let rule = match weights.and_then(|weights| Ok((weights, delegate(&route["delegate"], namespace)?))) {
+        Ok((weights, None)) if weights.is_empty() => {
+            Rule { weightless: route["redirect"].is_null() && route["directResponse"].is_null(), ..Rule::default() }
+        }
+        Ok((weights, delegate)) => Rule { delegate, ..Rule::weighted(weights) },
         Err(cause) => Rule::unparsable(&cause, items(&route["route"]).iter().filter_map(to)),
     };
     Rule { id: Rule::id_for(protocol, &route["match"]), name: text(&route["name"]), ..rule }
 }
 
-fn upstream(host: Name, subset: Option<Name>, namespace: &Name) -> Upstream {
+fn delegate(reference: &Value, namespace: &Name) -> Result<Option<ObjectId>, String> {
+    if reference.is_null() {
+        return Ok(None);
+    }
+    let name = text(&reference["name"]).ok_or("delegate has no name")?;
+    Ok(Some(ObjectId::new(
+        Kind::VirtualService,
+        text(&reference["namespace"]).unwrap_or_else(|| namespace.clone()),
+        name,
+    )))
+}
+
+fn upstream(host: Name, port: Option<Port>, subset: Option<Name>, namespace: &Name) -> Upstream {
     match service(&host, namespace) {
-        Some(service) => Upstream::Service { service, port: None, subset },
+        Some(service) => Upstream::Service { service, port, subset },
         None => Upstream::Elsewhere(host),
     }
 }
@@ -55,11 +87,24 @@ fn service(host: &str, namespace: &Name) -> Option<ObjectId> {
     }
 }
 
-pub(super) fn destination_rule(document: &Document<'_>) -> Option<Subsets> {
+/// The Services that a DestinationRule's host stands for. A host outside the cluster stands for none.
+fn covered(host: &str, namespace: &Name) -> ObjectId {
+    let (namespace, name) = match host.split('.').collect::<Vec<_>>()[..] {
+        ["*"] | ["*", "svc", ..] | ["*", "cluster", "local"] | ["*", "local"] => ("*", "*"),
+        ["*", namespace, "svc", ..] => (namespace, "*"),
+        _ => return service(host, namespace).unwrap_or_else(|| ObjectId::new(Kind::Service, namespace.clone(), "")),
+    };
+    ObjectId::new(Kind::Service, namespace, name)
+}
+
+pub(super) fn destination_rule(document: &Document<'_>) -> Result<Subsets, String> {
     let Document { metadata: meta, spec, .. } = document;
-    let subset = |subset: &Value| Some((text(&subset["name"])?, labels(&subset["labels"])));
-    Some(Subsets {
-        service: service(spec["host"].as_str()?, &meta.namespace)?,
-        subsets: list(spec, "subsets").ok()?.iter().filter_map(subset).collect(),
-    })
+    let subset = |subset: &Value| {
+        let (name, given) = (text(&subset["name"]).ok_or("one of subsets has no name")?, &subset["labels"]);
+        let readable = given.is_null() || given.as_object().is_some_and(|all| all.values().all(Value::is_string));
+        let unreadable = || format!("the labels of subset {} are not a map of strings", excerpt(&name));
+        readable.then(|| (name.clone(), labels(given))).ok_or_else(unreadable)
+    };
+    let subsets = list(spec, "subsets")?.iter().map(subset).collect::<Result<_, String>>()?;
+    Ok(Subsets { service: covered(spec["host"].as_str().ok_or("host is not a string")?, &meta.namespace), subsets })
 }

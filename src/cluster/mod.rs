@@ -9,6 +9,7 @@ pub mod bridge;
 mod cache;
 pub mod change;
 mod client;
+mod conditions;
 mod document;
 pub mod events;
 mod flagger;
@@ -18,6 +19,7 @@ mod ingress;
 mod istio;
 pub mod lease;
 mod names;
+mod node;
 mod page;
 mod pod;
 mod service;
@@ -74,9 +76,11 @@ impl Parser {
             Kind::EndpointSlice => bridge::parse(json),
             Kind::Ingress => read(kind, json, |it| Some(Object::Route(ingress::parse(it, &self.alb_prefix)))),
             Kind::VirtualService => read(kind, json, |it| Some(Object::Route(istio::virtual_service(it)))),
-            Kind::DestinationRule => read(kind, json, |it| istio::destination_rule(it).map(Object::Subsets)),
+            Kind::DestinationRule => read(kind, json, |it| istio::destination_rule(it).ok().map(Object::Subsets)),
             Kind::HttpRoute | Kind::GrpcRoute => read(kind, json, |it| Some(Object::Route(gateway::route(it)))),
             Kind::Binding | Kind::AutoModeBinding => read(kind, json, |it| binding::parse(it).map(Object::Binding)),
+            Kind::Node => read(kind, json, |it| Some(node::parse(it))),
+            Kind::ReferenceGrant => read(kind, json, |it| Some(Object::Grant(gateway::grant(it)))),
         }
     }
 }

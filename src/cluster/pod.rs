@@ -19,9 +19,10 @@ pub(super) struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
     name: Name,
+    restart_policy: Name,
     ports: Vec<ContainerPort>,
 }
 
@@ -63,7 +64,8 @@ pub(super) fn parse(document: &Document<'_, Spec, Status>) -> Pod {
     let holds = |name: &str| !ended && status.conditions.iter().any(|it| it.r#type == name && it.status == "True");
     let listed = status.ips.iter().map(|it| &it.ip).chain(status.ips.is_empty().then_some(&status.ip));
     let mut ips = listed.filter(|_| !ended).filter_map(|ip| ip.parse().ok());
-    let ports = spec.containers.iter().chain(&spec.init_containers).flat_map(|container| &container.ports);
+    let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
+    let ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
     let mut named_ports: Vec<_> = ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect();
     named_ports.shrink_to_fit();
     Pod {
@@ -82,5 +84,6 @@ pub(super) fn parse(document: &Document<'_, Spec, Status>) -> Pod {
         terminating: ended || meta.is_deleting(),
         has_sidecar: spec.init_containers.iter().any(|container| container.name == SIDECAR),
         changed: Time::default(),
+        may_have_left: false,
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! discover ──served──▶ list ──▶ watch ──ends or fails──▶ watch again
-//!    ▲ ╰─absent─╮        ▲         ├──410 Gone──╯
-//!    ╰──────────┴────────┴─────────╯ 404: the CRD was removed
+//!    ▲ ╰─absent─╮        ▲         ├── 410 Gone, an API server that was down, or one that has gone back in time
+//!    │          │        ╰─────────┤
+//!    ╰──────────┴──────────────────╯ 404: the CRD was removed
 //! ```
 //!
 //! kube's `watcher` is not used, because it hides what the guard has to know: whether a quiet watch is alive,
@@ -37,6 +38,8 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: usize = 250;
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
+/// How often an optional kind that may not be listed is tried again.
+const FORBIDDEN_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Watcher {
     api: Api,
@@ -45,6 +48,14 @@ pub struct Watcher {
     /// The API groups, as last discovered. All absent kinds share one request.
     groups: Mutex<Option<(Instant, Value)>>,
     names: parking_lot::Mutex<Names>,
+}
+
+/// What to do next about one kind, and in which API version.
+#[derive(Clone, Copy)]
+enum Step {
+    Discover,
+    List(&'static str),
+    Watch(&'static str),
 }
 
 #[derive(Deserialize)]
@@ -63,7 +74,7 @@ impl Watcher {
     pub async fn run(self) {
         let watcher = Arc::new(self);
         let mut tasks = tokio::task::JoinSet::new();
-        for kind in Kind::ALL {
+        for kind in Kind::watched() {
             let watcher = watcher.clone();
             tasks.spawn(async move { watcher.keep_up(kind).await });
         }
@@ -73,40 +84,81 @@ impl Watcher {
     /// Lists one kind into the cache, and returns the API version in which it is served, if it is.
     pub async fn load(&self, kind: Kind) -> Result<Option<&'static str>, Error> {
         let served = self.discover(kind).await?;
+        self.replace(kind, served, now()).await.map(|()| served)
+    }
+
+    /// Makes the cache hold what a list shows. Whatever has changed since the watch was last `heard` may have had
+    /// revisions that it missed.
+    async fn replace(&self, kind: Kind, served: Option<&'static str>, heard: Time) -> Result<(), Error> {
         let (seen, hasher) = (&mut Vec::new(), RandomState::new());
         let version = match served {
-            Some(served) => self.list(kind, served, |parsed| seen.push(hasher.hash_one(&parsed.id))).await?,
+            Some(served) => self.list(kind, served, heard, |parsed| seen.push(hasher.hash_one(&parsed.id))).await?,
             None => 0,
         };
         seen.sort_unstable();
-        let unseen = |id: &ObjectId| seen.binary_search(&hasher.hash_one(id)).is_err();
-        let gone: Vec<_> = self.cache.evidence().ids(kind).filter(unseen).collect();
+        self.keep_only(kind, served.is_some(), |id| seen.binary_search(&hasher.hash_one(id)).is_ok());
+        self.cache.listed(kind, served, version);
+        Ok(())
+    }
+
+    fn keep_only(&self, kind: Kind, visible: bool, listed: impl Fn(&ObjectId) -> bool) {
+        self.cache.apply(Fact::Listed { kind, visible, at: now() });
+        let gone: Vec<_> = self.cache.evidence().ids(kind).filter(|id| !listed(id)).collect();
         gone.into_iter().for_each(|id| self.cache.apply(Fact::Gone { id, at: now() }));
-        self.cache.advance(kind, served, version);
-        Ok(served)
     }
 
     async fn keep_up(&self, kind: Kind) {
-        let (mut served, mut failures) = (None, 0);
+        let (mut step, mut failures, mut heard) = (Step::Discover, 0, now());
         loop {
-            let outcome = match served {
-                Some(version) => self.watch(kind, version).await,
-                None => self.load(kind).await.map(|version| served = version),
+            let outcome = match step {
+                Step::Discover => self.load(kind).await.map(|served| served.map_or(Step::Discover, Step::Watch)),
+                Step::List(served) => self.replace(kind, Some(served), heard).await.map(|()| Step::Watch(served)),
+                Step::Watch(served) => tokio::select! {
+                    biased;
+                    () = self.cache.wait_until_rewound(kind) => Ok(Step::List(served)),
+                    ended = self.watch(kind, served, &mut heard) => ended.map(|()| step),
+                },
             };
             match outcome {
-                Ok(()) if served.is_none() => sleep(DISCOVERY_INTERVAL).await,
-                Ok(()) => failures = 0,
-                Err(error) => {
-                    // 504 is the answer to a version that the API server has not reached: etcd was restored.
-                    let relist = matches!(error.code(), Some(404 | 410 | 504)) && served.take().is_some();
-                    if !relist || failures > 0 {
-                        self.cache.broke(kind, &error);
+                Ok(Step::Discover) => sleep(DISCOVERY_INTERVAL).await,
+                Ok(next) => {
+                    if !matches!(step, Step::Watch(_)) {
+                        heard = now();
                     }
-                    sleep(Duration::from_millis(100 << failures.min(5))).await;
+                    (step, failures) = (next, 0);
+                }
+                Err(error) => {
+                    step = self.recover(kind, step, &error, failures).await;
                     failures += 1;
                 }
             }
         }
+    }
+
+    /// Reports a failure, waits, and says where to go on. `failures` is how many came straight before it.
+    async fn recover(&self, kind: Kind, step: Step, error: &Error, failures: u32) -> Step {
+        let forbidden = error.code() == Some(403);
+        if Kind::OPTIONAL.contains(&kind) && (forbidden || matches!(step, Step::Discover)) {
+            self.keep_only(kind, false, |_| false);
+            self.cache.do_without(kind, error);
+            // An API server that is starting forbids everything for a moment.
+            sleep(if forbidden && failures > 2 { FORBIDDEN_INTERVAL } else { DISCOVERY_INTERVAL }).await;
+            return Step::Discover;
+        }
+        let (next, routine) = match (step, error) {
+            (Step::Discover, _) => (step, false),
+            (_, Error::Refused { code: 404, .. }) => (Step::Discover, true),
+            // 504 is one answer to a version that the API server has not reached.
+            (Step::Watch(served), Error::Refused { code: 410 | 504, .. }) => (Step::List(served), true),
+            // While it was down, etcd may have been restored, and have passed the cache's version again since.
+            (Step::Watch(served), Error::Unreachable(_)) if failures > 0 => (Step::List(served), false),
+            _ => (step, false),
+        };
+        if !routine || failures > 0 {
+            self.cache.broke(kind, error);
+        }
+        sleep(Duration::from_millis(100 << failures.min(5))).await;
+        next
     }
 
     /// The API version in which a kind is served, if it is.
@@ -147,7 +199,7 @@ impl Watcher {
         Ok(self.api.0.request_stream(request.body(Vec::new()).map_err(kube::Error::HttpError)?).await?)
     }
 
-    async fn list(&self, kind: Kind, served: &str, mut seen: impl FnMut(&Parsed)) -> Result<u64, Error> {
+    async fn list(&self, kind: Kind, served: &str, heard: Time, mut seen: impl FnMut(&Parsed)) -> Result<u64, Error> {
         let known = self.cache.version(kind);
         let mut next = String::new();
         loop {
@@ -170,7 +222,10 @@ impl Watcher {
             for parsed in objects {
                 seen(&parsed);
                 let at = now();
-                let missed = (parsed.version > known || version < known).then(|| parsed.changed.unwrap_or(at).min(at));
+                // After a restore, versions say nothing. The time of a change may be rounded up by a second.
+                let unheard =
+                    parsed.changed.map_or(version < known, |changed| changed > heard + Duration::from_secs(1));
+                let missed = (parsed.version > known || unheard).then(|| parsed.changed.unwrap_or(at).min(at));
                 self.store(parsed, at, missed);
             }
             if page.r#continue.is_empty() {
@@ -180,22 +235,24 @@ impl Watcher {
         }
     }
 
-    async fn watch(&self, kind: Kind, served: &'static str) -> Result<(), Error> {
-        let mut version = self.cache.version(kind);
+    async fn watch(&self, kind: Kind, served: &'static str, heard: &mut Time) -> Result<(), Error> {
+        let from = self.cache.version(kind);
+        let mut version = from;
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
         let started = Instant::now();
         let stream = timeout(SLACK, self.open(kind, served, &query)).await.map_err(|_| Error::timed_out())??;
         let (mut stream, mut line) = (pin!(stream), String::new());
         loop {
-            self.cache.advance(kind, Some(served), version);
+            self.cache.advance(kind, version);
             line.clear();
             let patience = Duration::from_secs(WATCH_SECONDS).saturating_sub(started.elapsed()) + SLACK;
-            let silent = |_| Error::Unreachable("the watch has gone silent".into());
-            if timeout(patience, stream.read_line(&mut line)).await.map_err(silent)?.map_err(broken)? == 0 {
+            let read = timeout(patience, stream.read_line(&mut line)).await;
+            self.cache.heard(kind, read.is_err());
+            if read.map_err(|_| Error::Unreachable("the watch has gone silent".into()))?.map_err(broken)? == 0 {
                 // A server that ends every watch at once must not be asked in a tight loop.
                 tokio::time::sleep_until(started + Duration::from_millis(200)).await;
-                return Ok(());
+                return if version == from { self.cache.probe(&self.api, kind).await } else { Ok(()) };
             }
             let event: Event<'_> = serde_json::from_str(&line)?;
             if !matches!(event.r#type, "ADDED" | "MODIFIED" | "DELETED") {
@@ -209,7 +266,7 @@ impl Watcher {
                 }
                 version = version.max(version_of(&object));
             } else if let Some(parsed) = self.parse(kind, event.object.get()) {
-                version = version.max(parsed.version);
+                (version, *heard) = (version.max(parsed.version), now());
                 match event.r#type {
                     "DELETED" => self.cache.apply(Fact::Gone { id: parsed.id, at: now() }),
                     _ => self.store(parsed, now(), None),

@@ -10,12 +10,15 @@ use serde_json::value::RawValue;
 use super::document::amount;
 use super::hold::{HELD_LABEL, RECORD_LABEL};
 use super::{Document, Resource};
-use crate::evidence::{Amount, HoldRecord, Kind, Labels, Owner, OwnerRef, ROLLOUT_HASH, ReplicaSet, Strategy};
+use crate::evidence::{
+    Amount, HoldRecord, Kind, Labels, Owner, OwnerRef, ROLLOUT_HASH, ReplicaSet, Strategy, Workload,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Spec<'a> {
     replicas: Option<u32>,
+    paused: bool,
     strategy: Value,
     #[serde(borrow)]
     template: Template<'a>,
@@ -56,8 +59,10 @@ pub(super) fn replica_set(document: &Document<'_, Spec<'_>, IgnoredAny>) -> Repl
     });
     let annotations = meta.annotations();
     let revision = ["rollout.argoproj.io/revision", "deployment.kubernetes.io/revision"];
+    // The controller that made it copies its owner's annotations, and never takes one away.
+    let settings = meta.settings_but_copies(|writer| writer.fields["f:metadata"]["f:ownerReferences"].is_object());
     ReplicaSet {
-        workload: meta.workload(spec.replicas.unwrap_or(1), spec.digest()),
+        workload: Workload { settings, ..meta.workload(spec.replicas.unwrap_or(1), spec.digest()) },
         owner,
         revision: revision.into_iter().find_map(|key| annotations.get(key)?.parse().ok()).unwrap_or(0),
         rollout_hash: meta.labels.get(ROLLOUT_HASH).or(spec.template.metadata.labels.get(ROLLOUT_HASH)).cloned(),
@@ -69,8 +74,15 @@ pub(super) fn replica_set(document: &Document<'_, Spec<'_>, IgnoredAny>) -> Repl
 pub(super) fn deployment(document: &Document<'_, Spec<'_>, IgnoredAny>) -> Owner {
     let Document { metadata: meta, spec, .. } = document;
     let limit = |field: &str| amount(&spec.strategy["rollingUpdate"][field]).unwrap_or(Amount::Percent(25));
+    // `kubectl rollout undo` copies a ReplicaSet's annotations back. Every other kubectl command that updates an object
+    // gives a field manager of its own, such as `kubectl-annotate`.
+    let settings = meta.settings_but_copies(|writer| writer.manager == "kubectl" && writer.operation == "Update");
     Owner {
-        workload: meta.workload(spec.replicas.unwrap_or(1), spec.digest()),
+        workload: Workload {
+            settings,
+            paused: spec.paused,
+            ..meta.workload(spec.replicas.unwrap_or(1), spec.digest())
+        },
         template_labels: spec.template.metadata.labels.clone(),
         strategy: match spec.strategy["type"].as_str() {
             Some("Recreate") => Strategy::Recreate,

@@ -7,7 +7,7 @@ use super::rules::{Rules, target};
 use super::schedule::Job;
 use super::{Error, Reader};
 use crate::clock::now;
-use crate::evidence::{Name, Target};
+use crate::evidence::{Name, TargetDescription};
 
 const PAGE_SIZE: i32 = 400;
 /// More calls than this in one walk mean that the markers go round in a circle.
@@ -74,13 +74,14 @@ impl Calls<'_> {
         }
         for listener in listeners {
             let arn = listener.listener_arn().ok_or(Error::Incomplete(operation))?;
-            rules.add(arn, None, listener.default_actions());
-            self.rules_of(arn, &mut rules).await?;
+            let port = listener.port().and_then(|port| port.try_into().ok());
+            rules.add(arn, port, None, listener.default_actions());
+            self.rules_of(arn, port, &mut rules).await?;
         }
         Ok(rules)
     }
 
-    async fn rules_of(&mut self, listener: &str, rules: &mut Rules) -> Result<(), Error> {
+    async fn rules_of(&mut self, listener: &str, port: Option<u16>, rules: &mut Rules) -> Result<(), Error> {
         let (operation, mut marker) = ("DescribeRules", None);
         loop {
             let send = |client: &Client| {
@@ -90,8 +91,8 @@ impl Calls<'_> {
             for rule in page.rules.ok_or(Error::Incomplete(operation))? {
                 // The default rule repeats the listener's default actions, as of a moment later. Both count.
                 match rule.is_default() {
-                    Some(true) => rules.add(listener, None, rule.actions()),
-                    _ => rules.add(rule.rule_arn().unwrap_or(listener), Some(rule.conditions()), rule.actions()),
+                    Some(true) => rules.add(listener, port, None, rule.actions()),
+                    _ => rules.add(rule.rule_arn().unwrap_or(listener), port, Some(rule.conditions()), rule.actions()),
                 }
             }
             marker = page.next_marker.filter(|marker| !marker.is_empty());
@@ -103,7 +104,7 @@ impl Calls<'_> {
         }
     }
 
-    pub async fn health(&mut self) -> Result<Vec<Target>, Error> {
+    pub async fn health(&mut self) -> Result<Vec<TargetDescription>, Error> {
         let (operation, arn) = ("DescribeTargetHealth", self.job.group.clone());
         let answer =
             self.call(operation, |client| client.describe_target_health().target_group_arn(&*arn).send()).await?;

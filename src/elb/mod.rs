@@ -21,7 +21,7 @@ use self::limiter::Limiter;
 use self::schedule::{Job, Schedule, Task};
 pub use self::schedule::{Priority, Status};
 use crate::clock::now;
-use crate::evidence::{Aspect, BackendId, Evidence, Fact, LiveRule, Name, Read, Role, Stamp, Target, Time};
+use crate::evidence::{Aspect, BackendId, Evidence, Fact, LiveRule, Name, Read, Role, Stamp, TargetDescription, Time};
 
 /// How long a write waits for a reading whose last attempt failed.
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(750);
@@ -67,7 +67,7 @@ pub struct Reader {
 enum Found {
     Balancer(Option<Name>),
     Rules(Name, rules::Rules, u32),
-    Targets(Vec<Target>),
+    Targets(Vec<TargetDescription>),
 }
 
 impl Reader {
@@ -200,7 +200,11 @@ impl Reader {
             }
             Ok(Found::Targets(targets)) => {
                 delivered.push(Read { group: job.group.clone(), what: Aspect::Health });
-                (self.deliver)(Fact::Health { group: job.group.clone(), targets, stamp });
+                (self.deliver)(Fact::Targets { group: job.group.clone(), targets, stamp });
+            }
+            Err(Error::NotFound { code, .. }) if code == "TargetGroupNotFound" => {
+                delivered.extend([Aspect::Rules, Aspect::Health].map(|what| Read { group: job.group.clone(), what }));
+                (self.deliver)(Fact::GroupNotFound { group: job.group.clone(), stamp });
             }
             Err(error) => {
                 let cause = Name::from(error.to_string());

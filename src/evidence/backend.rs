@@ -1,14 +1,14 @@
 //! A backend, and its share in each rule that names it.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::pairing::{nearest, pair_up};
 use super::{
-    Aspect, Binding, Live, LiveRule, Matcher, Name, ObjectId, Read, Share, Shares, Stamp, Targets, Time, Timeline,
-    Timing, group_name,
+    Aspect, Binding, Live, LiveRule, Matcher, Name, ObjectId, Port, Read, Rule, Share, Shares, Stamp, Targets, Time,
+    Timeline, Timing, group_name,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,6 +62,36 @@ pub struct Lane {
     pub declared_stickiness: Duration,
     pub live_stickiness: Duration,
     pub timeline: Timeline,
+    pub alternatives: Vec<Matcher>,
+    pub listeners: Vec<u16>,
+    /// The Service's ports that the rule sends to. Empty for all of them.
+    pub ports: Vec<Port>,
+}
+
+impl Lane {
+    pub(super) fn of(route: &ObjectId, rule: &Rule) -> Self {
+        let mut lane = Self { route: Some(route.clone()), rule: rule.id.clone(), ..Self::default() };
+        lane.describe(rule);
+        lane
+    }
+
+    pub(super) fn describe(&mut self, rule: &Rule) {
+        self.rule_name = rule.name.clone();
+        self.matcher = rule.matcher.clone();
+        self.alternatives = rule.alternatives.clone();
+        self.listeners = rule.listeners.clone();
+        self.width = rule.destinations.len();
+        self.unparsable = rule.unparsable.clone();
+        self.declared_stickiness = rule.stickiness;
+    }
+
+    /// The route had revisions that no watch saw, the last of them replaced at `at`.
+    pub(super) fn missed(&mut self, at: Time, window: Option<Duration>) {
+        self.timeline.missed(at, window);
+        if window.is_none() {
+            self.timeline.doubt_the_past(at, self.declared_stickiness);
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -86,6 +116,19 @@ pub struct Group {
     pub routed: bool,
     /// The controller created it while the guard was watching, so it has no unknown past.
     pub born_watched: bool,
+    /// Routes that name its Service, but that its live rules show to be meant for another group.
+    pub unrelated: Vec<ObjectId>,
+    pub ended: Option<Ended>,
+}
+
+/// Why a target group can get no more traffic than is still settling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ended {
+    /// Its last binding was deleted, and the controller has deregistered its targets. It is not read any more.
+    Unbound,
+    /// ELBv2 says that it does not exist.
+    NotFound,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +143,16 @@ impl Group {
     pub fn has_ip_targets(&self) -> bool {
         let stated = self.bindings.iter().find_map(|(_, binding)| binding.ip_targets);
         stated.unwrap_or_else(|| !self.targets.as_ref().is_some_and(|targets| targets.has_instances))
+    }
+
+    /// The load balancer controller did not create it.
+    pub(crate) fn is_hand_made(&self) -> bool {
+        self.bindings.iter().all(|(_, binding)| binding.stack.is_none())
+    }
+
+    /// Whether a live rule that no route declares is a leftover, and not the work of another tool.
+    pub(crate) fn is_wholly_declared(&self) -> bool {
+        self.routed && !self.is_hand_made()
     }
 
     pub fn stamp(&self, what: Aspect) -> Option<Stamp> {
@@ -147,14 +200,22 @@ impl Backend {
 
     pub fn read(&self, what: Aspect) -> Option<Read> {
         match &self.id {
-            BackendId::Group(arn) => Some(Read { group: arn.clone(), what }),
+            BackendId::Group(arn) => (!self.is_unbound()).then(|| Read { group: arn.clone(), what }),
             BackendId::Service { .. } => None,
         }
     }
 
+    pub(crate) fn ended(&self) -> Option<Ended> {
+        self.group.as_ref()?.ended
+    }
+
+    pub(crate) fn is_unbound(&self) -> bool {
+        self.ended() == Some(Ended::Unbound)
+    }
+
     pub fn rules_are_fresh(&self, now: Time) -> bool {
         let fresh = |group: &Group| group.stamp(Aspect::Rules).is_some_and(|stamp| stamp.sent >= group.fresh_from(now));
-        self.group.as_ref().is_none_or(fresh)
+        self.is_unbound() || self.group.as_ref().is_none_or(fresh)
     }
 
     /// Its rules are stale only because nothing has happened. They would be read before any verdict, so their age
@@ -174,7 +235,7 @@ impl Backend {
             // Whatever a rule that has gone used to send now comes through the others, if at all.
             (_, false) => self.declared(),
             (Some(_), true) => lane.timeline.declared().unwrap_or_default(),
-            (None, true) if self.group.as_ref().is_some_and(|group| group.routed) => Share::NONE,
+            (None, true) if self.group.as_ref().is_some_and(Group::is_wholly_declared) => Share::NONE,
             (None, true) => lane.timeline.live().map_or(Share::NONE, |live| live.most),
         }
     }
@@ -206,13 +267,24 @@ impl Backend {
         })
     }
 
+    /// The ports of one of its Services that it sends to. Empty for all of them.
+    pub(crate) fn ports_of(&self, service: &ObjectId) -> Vec<Port> {
+        let Some(group) = &self.group else {
+            let all = self.lanes.iter().any(|lane| lane.ports.is_empty());
+            return self.lanes.iter().filter(|_| !all).flat_map(|lane| lane.ports.iter().cloned()).collect();
+        };
+        let own =
+            group.bindings.iter().filter(|(id, it)| id.namespace == service.namespace && it.service == service.name);
+        own.map(|(_, binding)| binding.port.clone()).collect::<Option<_>>().unwrap_or_default()
+    }
+
     pub fn routes(&self) -> impl Iterator<Item = &ObjectId> {
         self.lanes.iter().filter_map(|lane| lane.route.as_ref())
     }
 
     /// Whether reading its rules again could settle something.
     pub fn awaits_reading(&self) -> bool {
-        self.group.as_ref().is_some_and(|group| {
+        self.group.as_ref().filter(|group| group.ended.is_none()).is_some_and(|group| {
             !group.read_since_edit() || self.lanes.iter().any(|lane| lane.timeline.awaits_reading())
         })
     }
@@ -223,15 +295,13 @@ impl Backend {
         if group.stamp(Aspect::Rules).is_some_and(|latest| latest.answered > stamp.sent) {
             return;
         }
-        if self.lanes.iter().all(|lane| lane.route.is_none()) {
-            for rule in &rules {
-                if self.lanes.iter().all(|lane| lane.rule != rule.id) {
-                    self.lanes.push(Lane { rule: rule.id.clone(), ..Lane::default() });
-                }
+        for (rule, nearest) in rules.iter().zip(nearest(&self.lanes, &rules, group.is_hand_made())) {
+            if nearest.is_none() && self.lanes.iter().all(|lane| lane.route.is_some() || lane.rule != rule.id) {
+                self.lanes.push(Lane { rule: rule.id.clone(), ..Lane::default() });
             }
         }
         let unknown_past = group.rules.is_none() && !group.born_watched;
-        let pairs = pair_up(&self.lanes, &rules);
+        let pairs = pair_up(&self.lanes, &rules, group.is_hand_made());
         for (lane, twins) in self.lanes.iter_mut().zip(pairs) {
             let live_stickiness = twins.iter().map(|rule| rule.stickiness).max().unwrap_or_default();
             // Cookies that were handed out before stickiness was turned off still count.
@@ -252,7 +322,7 @@ impl Backend {
             group.stirred = stamp.answered;
         }
         let disagrees = self.lanes.iter().any(|lane| lane.timeline.disagrees())
-            || (group.routed && self.lanes.iter().any(|lane| lane.route.is_none() && lane.named));
+            || (group.is_wholly_declared() && self.lanes.iter().any(|lane| lane.route.is_none() && lane.named));
         group.disagreeing_since = disagrees.then(|| group.disagreeing_since.unwrap_or(stamp.answered));
         group.balancer = balancer.or(group.balancer.take());
         rules.shrink_to_fit();
@@ -260,10 +330,27 @@ impl Backend {
         group.rules_error = None;
     }
 
+    pub(super) fn end(&mut self, why: Ended, at: Time) {
+        let Some(group) = &mut self.group else { return };
+        let unknown_past = group.rules.is_none() && !group.born_watched;
+        for lane in &mut self.lanes {
+            match why {
+                Ended::Unbound if unknown_past => lane.timeline.doubt_the_past(at, Duration::ZERO),
+                Ended::Unbound => {}
+                Ended::NotFound => lane.timeline.withdraw(),
+            }
+            lane.timeline.end(at);
+            (lane.named, lane.live_stickiness) = (false, Duration::ZERO);
+        }
+        (group.ended, group.disagreeing_since, group.rules_error, group.health_error) = (Some(why), None, None, None);
+        group.doomed.clear();
+        group.targets.iter_mut().for_each(|targets| targets.update(&[], Stamp { sent: at, answered: at }, []));
+    }
+
     /// Gives lanes that are newer than the last reading their part of it.
     pub(super) fn seed_lanes(&mut self) {
-        let Some((_, rules)) = self.group.as_ref().and_then(|group| group.rules.as_ref()) else { return };
-        let pairs = pair_up(&self.lanes, rules);
+        let Some(group @ Group { rules: Some((_, rules)), .. }) = &self.group else { return };
+        let pairs = pair_up(&self.lanes, rules, group.is_hand_made());
         for (lane, twins) in self.lanes.iter_mut().zip(pairs) {
             lane.timeline.seed(live(&twins));
         }
@@ -273,30 +360,4 @@ impl Backend {
 fn live(rules: &[&LiveRule]) -> Live {
     let shares = || rules.iter().map(|rule| rule.share);
     Live { least: shares().min().unwrap_or_default(), most: shares().max().unwrap_or_default() }
-}
-
-/// The live rules behind each lane. ELBv2 does not say which declared rule a live one came from, so each goes
-/// to the lanes that are most like it, and is never left out. A named lane that gets none borrows those most
-/// like it: in an Ingress group, the lane may belong to a twin target group.
-fn pair_up<'a>(lanes: &[Lane], rules: &'a [LiveRule]) -> Vec<Vec<&'a LiveRule>> {
-    let likeness = |lane: &Lane, rule: &LiveRule| {
-        (lane.matcher.is_some() && lane.matcher == rule.matcher, Reverse(lane.width.abs_diff(rule.groups)))
-    };
-    let best: Vec<_> = rules
-        .iter()
-        .map(|rule| lanes.iter().filter(|lane| lane.route.is_some()).map(|lane| likeness(lane, rule)).max())
-        .collect();
-    let twins = |lane: &Lane| -> Vec<&'a LiveRule> {
-        let belongs = |rule: &LiveRule, best| match lane.route {
-            Some(_) => Some(likeness(lane, rule)) == best,
-            None => best.is_none() && lane.rule == rule.id,
-        };
-        let own: Vec<_> = rules.iter().zip(&best).filter(|(rule, best)| belongs(rule, **best)).map(|it| it.0).collect();
-        if own.is_empty() && lane.named && lane.route.is_some() {
-            let nearest = rules.iter().map(|rule| likeness(lane, rule)).max();
-            return rules.iter().filter(|rule| Some(likeness(lane, rule)) == nearest).collect();
-        }
-        own
-    };
-    lanes.iter().map(twins).collect()
 }

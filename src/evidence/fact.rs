@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Binding, Bridge, Canary, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet, Reservation, Route, Service,
-    Stamp, Subsets, Target, Time,
+    Binding, Bridge, Canary, Grant, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet, Reservation, Route,
+    Service, Stamp, Subsets, Target, TargetDescription, Time,
 };
 
 /// The kinds of object that the guard watches.
@@ -28,9 +28,12 @@ pub enum Kind {
     Binding,
     /// A TargetGroupBinding in EKS Auto Mode's API group.
     AutoModeBinding,
+    Node,
+    ReferenceGrant,
 }
 
 impl Kind {
+    /// The kinds that the guard must be able to list, wherever they are served.
     pub const ALL: [Self; 16] = [
         Self::Namespace,
         Self::Pod,
@@ -50,6 +53,14 @@ impl Kind {
         Self::AutoModeBinding,
     ];
 
+    /// The kinds that it can do without. They only make some verdicts more exact.
+    pub(crate) const OPTIONAL: [Self; 2] = [Self::Node, Self::ReferenceGrant];
+
+    /// In the order of the variants.
+    pub(crate) fn watched() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain(Self::OPTIONAL)
+    }
+
     /// As Kubernetes spells it.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -68,6 +79,8 @@ impl Kind {
             Self::HttpRoute => "HTTPRoute",
             Self::GrpcRoute => "GRPCRoute",
             Self::Binding | Self::AutoModeBinding => "TargetGroupBinding",
+            Self::Node => "Node",
+            Self::ReferenceGrant => "ReferenceGrant",
         }
     }
 
@@ -77,6 +90,7 @@ impl Kind {
             Self::ReplicaSet => "rs".into(),
             Self::Deployment => "deploy".into(),
             Self::Service => "svc".into(),
+            Self::AutoModeBinding => "targetgroupbinding.eks.amazonaws.com".into(),
             _ => self.as_str().to_ascii_lowercase(),
         }
     }
@@ -93,7 +107,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Names one object. A Namespace is filed under itself.
+/// Names one object. A Namespace is filed under itself, and a Node under no namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId {
     pub kind: Kind,
@@ -111,6 +125,11 @@ impl ObjectId {
         Self::new(kind, self.namespace.clone(), name.clone())
     }
 
+    /// Stands for every object of a kind in a namespace, to confirm that the cache lacks none of them.
+    pub(crate) fn every(kind: Kind, namespace: &Name) -> Self {
+        Self::new(kind, namespace.clone(), "")
+    }
+
     pub fn its_namespace(&self) -> Self {
         self.beside(Kind::Namespace, &self.namespace)
     }
@@ -119,7 +138,7 @@ impl ObjectId {
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Kind::Namespace => write!(f, "Namespace {}", self.name),
+            Kind::Namespace | Kind::Node => write!(f, "{} {}", self.kind, self.name),
             kind => write!(f, "{kind} {}/{}", self.namespace, self.name),
         }
     }
@@ -138,6 +157,11 @@ pub enum Object {
     Route(Route),
     Subsets(Subsets),
     Binding(Binding),
+    /// `instance` is absent for a node that is not an EC2 instance.
+    Node {
+        instance: Option<Name>,
+    },
+    Grant(Grant),
 }
 
 #[derive(Clone, Debug)]
@@ -161,11 +185,28 @@ pub enum Fact {
         rules: Vec<LiveRule>,
         stamp: Stamp,
     },
-    /// Every target of a group.
+    /// Every target of a group, by address and state alone.
     Health {
         group: Name,
         targets: Vec<Target>,
         stamp: Stamp,
+    },
+    /// Every target of a group, as ELBv2 describes it.
+    Targets {
+        group: Name,
+        targets: Vec<TargetDescription>,
+        stamp: Stamp,
+    },
+    /// ELBv2 says that there is no such target group. That is a reading of both its rules and its targets.
+    GroupNotFound {
+        group: Name,
+        stamp: Stamp,
+    },
+    /// Whether the guard can list a kind, and so knows that the objects it lacks do not exist.
+    Listed {
+        kind: Kind,
+        visible: bool,
+        at: Time,
     },
     /// A reading failed. The last good one is kept, and goes stale.
     Unreadable {

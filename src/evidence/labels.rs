@@ -12,6 +12,13 @@ pub const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 /// The label that the Deployment controller adds to each revision.
 pub const DEPLOYMENT_HASH: &str = "pod-template-hash";
 
+/// Istio gives each endpoint labels that say where it runs. No pod need have them.
+fn is_added_by_istio(key: &str) -> bool {
+    key.starts_with("topology.istio.io/")
+        || key.starts_with("topology.kubernetes.io/")
+        || key == "kubernetes.io/hostname"
+}
+
 pub type Label = (Name, Name);
 
 /// Sorted by key, and cheap to clone.
@@ -49,6 +56,16 @@ impl Labels {
     /// As a Service's selector, where an empty one selects nothing.
     pub fn selects(&self, labels: &Self) -> bool {
         !self.is_empty() && self.within(labels)
+    }
+
+    /// As an Istio subset's labels: whether a pod with `labels` may be in it.
+    pub(crate) fn may_include(&self, labels: &Self) -> bool {
+        self.missing_from(labels).all(|(key, _)| is_added_by_istio(key) && labels.get(key).is_none())
+    }
+
+    /// As an Istio subset's labels: whether it picks by where endpoints run, which may be another cluster.
+    pub(crate) fn picks_by_place(&self) -> bool {
+        self.iter().any(|(key, _)| is_added_by_istio(key))
     }
 
     pub fn missing_from<'a>(&'a self, labels: &'a Self) -> impl Iterator<Item = &'a Label> {

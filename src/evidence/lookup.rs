@@ -60,13 +60,31 @@ impl Evidence {
         self.subsets.get(service).iter().map(|(rule, _)| rule)
     }
 
-    /// A subset's labels. A DestinationRule beside the Service comes before one elsewhere.
+    /// The Service, or the wildcard, that a DestinationRule is for.
+    pub(crate) fn subset_host(&self, rule: &ObjectId) -> Option<&ObjectId> {
+        self.subset_hosts.get(rule)
+    }
+
+    /// A subset's labels.
     pub fn subset(&self, service: &ObjectId, name: &Name) -> Option<&Labels> {
-        let defined =
-            self.subsets.get(service).iter().filter_map(|(rule, subsets)| {
-                Some((rule, &subsets.subsets.iter().find(|(subset, _)| subset == name)?.1))
-            });
-        defined.min_by_key(|(rule, _)| (rule.namespace != service.namespace, *rule)).map(|(_, labels)| labels)
+        self.definitions_of(service, name).first().map(|(_, labels)| *labels)
+    }
+
+    /// The DestinationRules that define a subset, and its labels in each, with the one that counts first. A rule for
+    /// the very host comes before a wildcard, and one beside the Service before one elsewhere.
+    pub(crate) fn definitions_of(&self, service: &ObjectId, name: &Name) -> Vec<(&ObjectId, &Labels)> {
+        let mut definitions = Vec::new();
+        for host in [service, &service.beside(Kind::Service, &"*".into()), &ObjectId::new(Kind::Service, "*", "*")] {
+            let earlier = definitions.len();
+            definitions.extend(self.subsets.get(host).iter().filter_map(|(rule, it)| Some((rule, it.labels(name)?))));
+            definitions[earlier..].sort_by_key(|(rule, _)| (rule.namespace != service.namespace, *rule));
+        }
+        definitions
+    }
+
+    /// The EC2 instance that a pod runs on.
+    pub(super) fn instance_of(&self, pod: &Pod) -> Option<&Name> {
+        self.nodes.get(pod.node.as_deref()?)?.as_ref()
     }
 
     /// The groups that have or lately had this pod's address without selecting it.
@@ -118,8 +136,15 @@ impl Evidence {
             Kind::Canary => namespace.is_some_and(|namespace| namespace.canaries.contains_key(&id.name)),
             Kind::EndpointSlice => namespace.is_some_and(|namespace| namespace.bridges.contains_key(&id.name)),
             Kind::DestinationRule => self.subset_hosts.contains_key(id),
+            Kind::Node => self.nodes.contains_key(&id.name),
+            Kind::ReferenceGrant => self.attachment.grants.get(&id.namespace).iter().any(|(other, _)| other == id),
             _ => self.uid(id).is_some(),
         }
+    }
+
+    /// Whether this very object is stored. For the kinds whose UID is not kept, its name has to do.
+    pub(crate) fn is_stored(&self, id: &ObjectId, uid: &Name) -> bool {
+        self.uid(id).map_or_else(|| self.has(id), |stored| stored == uid)
     }
 
     /// Every stored object of a kind.
@@ -135,6 +160,8 @@ impl Evidence {
                 Box::new(self.routing.routes.keys().filter(of_kind).filter(|id| self.route(id).is_some()).cloned())
             }
             Kind::DestinationRule => Box::new(self.subset_hosts.keys().cloned()),
+            Kind::Node => Box::new(self.nodes.keys().map(move |name| ObjectId::new(kind, "", name.clone()))),
+            Kind::ReferenceGrant => Box::new(self.attachment.grants.iter().flat_map(|it| it.1).map(|it| it.0.clone())),
             Kind::Binding | Kind::AutoModeBinding => Box::new(self.routing.bindings.keys().filter(of_kind).cloned()),
             _ => Box::new(self.namespaces().flat_map(move |(name, namespace)| {
                 namespace.names(kind).into_iter().map(move |object| ObjectId::new(kind, name.clone(), object))

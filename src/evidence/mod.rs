@@ -1,11 +1,13 @@
 //! What the guard knows, built from [`Fact`]s. It owns no socket and no clock.
 
+mod attachment;
 mod backend;
 mod fact;
 mod index;
 mod labels;
 mod lookup;
 mod namespace;
+mod pairing;
 mod pod_name;
 mod reading;
 mod registration;
@@ -14,6 +16,7 @@ mod route;
 mod routing;
 mod service;
 mod settings;
+mod target_groups;
 mod timeline;
 mod uid;
 mod units;
@@ -22,15 +25,18 @@ mod workload;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-pub use self::backend::{Backend, BackendId, Group, Lane, Router};
+use self::attachment::Attachment;
+pub use self::attachment::Grant;
+pub use self::backend::{Backend, BackendId, Ended, Group, Lane, Router};
 pub use self::fact::{Fact, Kind, Object, ObjectId};
 use self::index::{HashMap, Index};
 pub use self::labels::{DEPLOYMENT_HASH, Label, Labels, ROLLOUT_HASH};
 pub use self::namespace::Namespace;
+pub use self::pairing::{Condition, Matcher};
 pub use self::pod_name::PodName;
-pub use self::reading::{Aspect, Health, LiveRule, Read, Stamp, Target, Targets};
+pub use self::reading::{Aspect, Health, LiveRule, Read, Stamp, Target, TargetDescription, Targets};
 pub use self::roster::{Linger, Member, Roster};
-pub use self::route::{Binding, Destination, Matcher, Role, Route, Rule, Stack, Upstream, group_name};
+pub use self::route::{Binding, Destination, Parent, Role, Route, Rule, Stack, Upstream, group_name};
 use self::routing::Routing;
 pub use self::service::{Bridge, BridgedPod, Departed, Departure, Port, Service, ServicePort, Subsets};
 pub use self::settings::{KEY_PREFIX, Mode, NamespaceInfo, Settings, Values};
@@ -65,6 +71,9 @@ pub struct Evidence {
     timing: Timing,
     namespaces: HashMap<Name, Box<Namespace>>,
     routing: Routing,
+    attachment: Attachment,
+    /// The EC2 instance of each node. Empty if the guard cannot list nodes.
+    nodes: HashMap<Name, Option<Name>>,
     /// DestinationRules by the Service that they divide, and the way back.
     subsets: Index<ObjectId, (ObjectId, Subsets)>,
     subset_hosts: HashMap<ObjectId, ObjectId>,
@@ -102,16 +111,19 @@ impl Evidence {
                 before.into_iter().for_each(|(before, service)| self.doom(&service, &before, at));
             }
             Fact::Rules { group, balancer, rules, stamp } => {
+                self.observe_rules(&BackendId::Group(group), balancer, rules, stamp);
+            }
+            Fact::Health { group, targets, stamp } => {
+                self.apply(Fact::Targets { group, targets: targets.into_iter().map(Into::into).collect(), stamp });
+            }
+            Fact::Targets { group, targets, stamp } => {
                 let id = BackendId::Group(group);
-                let Some(backend) = self.routing.backends.get_mut(&id) else { return };
-                backend.observe(balancer, rules, stamp);
-                if backend.awaits_reading() {
-                    self.restless.insert(id);
-                } else {
-                    self.restless.remove(&id);
+                if self.observe_found(&id, stamp) {
+                    self.observe_targets(&id, &targets, stamp);
                 }
             }
-            Fact::Health { group, targets, stamp } => self.observe_targets(&BackendId::Group(group), &targets, stamp),
+            Fact::GroupNotFound { group, stamp } => self.observe_not_found(&BackendId::Group(group), stamp),
+            Fact::Listed { kind, visible, at } => self.set_listed(kind, visible, at),
             Fact::Unreadable { read, cause } => {
                 let Some(group) = self.group_mut(&BackendId::Group(read.group)) else { return };
                 match read.what {
@@ -137,7 +149,7 @@ impl Evidence {
                 if pod.has_sidecar {
                     self.sidecars.insert(pod.uid.clone(), id.clone());
                 }
-                namespace.put_pod(pod, at);
+                namespace.put_pod(pod, at, missed.is_some());
             }
             Object::ReplicaSet(replica_set) => {
                 if replica_set.held || replica_set.hold.is_some() {
@@ -151,25 +163,28 @@ impl Evidence {
             Object::Canary(canary) => drop(namespace.canaries.insert(id.name.clone(), canary)),
             Object::Bridge(bridge) => drop(namespace.bridges.insert(id.name.clone(), bridge)),
             Object::Service(mut service) => {
-                let (route, selector) = (service.route.take().map(|route| *route), service.selector.clone());
+                let route = service.route.take().map(|route| *route);
                 // The bridge of a flip that no watch saw may have gone only a moment ago.
                 if let Some(changed) = recently_missed.filter(|_| service.edited) {
                     namespace.depart(&id.name, Departed::Unknown, at);
                     namespace.unseen_edits.insert(id.clone(), changed);
                 }
-                let old = namespace.put_service(&id.name, service);
-                if let Some(old) = old.filter(|old| old.selector != selector) {
-                    namespace.depart(&id.name, Departed::Selector(old.selector), at);
+                if let Some(old) = namespace.service(&id.name).filter(|old| service.may_drop_pods(old)) {
+                    namespace.depart(&id.name, Departed::Selector(old.selector.clone()), at);
+                    namespace.unselect(&id.name);
                 }
+                namespace.put_service(&id.name, service);
                 self.set_route(id, route, at, missed);
                 self.relink_service(id, at);
             }
             Object::Route(route) => {
                 namespace.unseen_edits.extend(recently_missed.filter(|_| route.edited).map(|at| (id.clone(), at)));
-                self.set_route(id, Some(route), at, missed);
+                self.store_route(id, Some(route), at, missed);
             }
             Object::Subsets(subsets) => self.set_subsets(id, Some(subsets), at, recently_missed),
             Object::Binding(binding) => self.set_binding(id, Some(binding), at, missed.is_none()),
+            Object::Node { instance } => drop(self.nodes.insert(id.name.clone(), instance)),
+            Object::Grant(grant) => self.set_grant(id, Some(grant), at),
         }
     }
 
@@ -195,14 +210,17 @@ impl Evidence {
                 }
             }
             Kind::Service => {
+                namespace.unselect(&id.name);
                 namespace.take_service(&id.name);
                 self.set_route(id, None, at, None);
             }
             Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {
-                self.set_route(id, None, at, None);
+                self.store_route(id, None, at, None);
             }
             Kind::DestinationRule => self.set_subsets(id, None, at, None),
             Kind::Binding | Kind::AutoModeBinding => self.set_binding(id, None, at, true),
+            Kind::Node => drop(self.nodes.remove(&id.name)),
+            Kind::ReferenceGrant => self.set_grant(id, None, at),
         }
     }
 

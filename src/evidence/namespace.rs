@@ -90,6 +90,10 @@ impl Namespace {
         self.replica_sets.get(name).map(Box::as_ref)
     }
 
+    pub(crate) fn named_replica_set(&self, name: &str) -> Option<(&Name, &ReplicaSet)> {
+        self.replica_sets.get_key_value(name).map(|(name, replica_set)| (name, replica_set.as_ref()))
+    }
+
     pub fn replica_sets_of(&self, owner_uid: &str) -> impl Iterator<Item = (&Name, &ReplicaSet)> {
         self.replica_sets_by_owner.get(owner_uid).iter().filter_map(|name| Some((name, self.replica_set(name)?)))
     }
@@ -110,6 +114,12 @@ impl Namespace {
             let rollout = owner.rollout().filter(|rollout| rollout.services().any(|named| named == service))?;
             (!owner.workload.deleting).then_some((name, owner, rollout))
         })
+    }
+
+    /// Every Deployment and Rollout that is not being deleted.
+    pub(crate) fn living_owners(&self) -> impl Iterator<Item = (Kind, &Name, &Owner)> {
+        let all = self.owners.iter().flat_map(|(kind, owners)| owners.iter().map(|(name, owner)| (*kind, name, owner)));
+        all.filter(|(kind, _, owner)| *kind != Kind::Experiment && !owner.workload.deleting)
     }
 
     pub fn canaries(&self) -> impl Iterator<Item = (&Name, &Canary)> {
@@ -177,7 +187,8 @@ impl Namespace {
         }
     }
 
-    pub(super) fn put_pod(&mut self, mut pod: Pod, at: Time) {
+    /// `listed` is whether the watch may have missed some of its past.
+    pub(super) fn put_pod(&mut self, mut pod: Pod, at: Time, listed: bool) {
         let registration = |pod: &Pod| (pod.uid.clone(), pod.ips, pod.containers_ready, pod.terminating);
         let old = self.pods.get(&pod.name).map(|old| &*old.0);
         pod.changed = match old {
@@ -185,9 +196,22 @@ impl Namespace {
             Some(old) if registration(old) == registration(&pod) && old.labels == pod.labels => old.changed,
             _ => at,
         };
-        if old == Some(&pod) {
-            return;
+        let earlier = old.filter(|old| old.uid == pod.uid);
+        pod.may_have_left = listed || earlier.is_some_and(|old| old.may_have_left || !old.labels.within(&pod.labels));
+        if old != Some(&pod) {
+            self.file_pod(pod);
         }
+    }
+
+    /// Notes that the pods that a Service selects are about to leave it, or one of its target groups.
+    pub(super) fn unselect(&mut self, service: &Name) {
+        let Some(selector) = self.service(service).map(|service| &service.selector) else { return };
+        for pod in self.pods_selected_by(selector).filter(|pod| !pod.may_have_left).cloned().collect::<Vec<_>>() {
+            self.file_pod(Pod { may_have_left: true, ..pod });
+        }
+    }
+
+    fn file_pod(&mut self, mut pod: Pod) {
         self.take_pod(&pod.name);
         // Pods of one template share one copy of what they have in common.
         match self.pods_by_labels.get(&pod.labels).first() {
@@ -246,17 +270,15 @@ impl Namespace {
         }
     }
 
-    /// Returns what it replaces, if that differs.
-    pub(super) fn put_service(&mut self, name: &Name, service: Service) -> Option<Box<Service>> {
+    pub(super) fn put_service(&mut self, name: &Name, service: Service) {
         if self.service(name) == Some(&service) {
-            return None;
+            return;
         }
-        let old = self.take_service(name);
+        self.take_service(name);
         if let Some(pair) = service.selector.iter().min_by_key(|pair| self.services_by_label.get(*pair).len()) {
             self.services_by_label.push(pair.clone(), name.clone());
         }
         self.services.insert(name.clone(), Box::new(service));
-        old
     }
 
     pub(super) fn take_service(&mut self, name: &Name) -> Option<Box<Service>> {

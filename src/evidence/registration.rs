@@ -5,13 +5,15 @@ use std::net::IpAddr;
 
 use super::backend::Doom;
 use super::reading::is_active;
-use super::{BackendId, Bridge, Evidence, Health, Kind, ObjectId, Pod, Roster, Stamp, Target, Targets, Time};
+use super::{
+    BackendId, Bridge, Evidence, Health, Kind, ObjectId, Pod, Roster, Stamp, TargetDescription, Targets, Time,
+};
 
 /// The addresses that a Service's endpoints give each of its IP target groups.
 pub(super) type Endpoints = Vec<(BackendId, Vec<IpAddr>)>;
 
 impl Evidence {
-    pub(super) fn observe_targets(&mut self, id: &BackendId, reading: &[Target], stamp: Stamp) {
+    pub(super) fn observe_targets(&mut self, id: &BackendId, reading: &[TargetDescription], stamp: Stamp) {
         let Some(backend) = self.backend(id) else { return };
         let mut targets = backend.group.as_ref().and_then(|group| group.targets.clone()).unwrap_or_default();
         if targets.stamp.answered > stamp.sent {
@@ -21,11 +23,11 @@ impl Evidence {
         let roster = Roster::new(self, backend, None, stamp.answered);
         let leavers = roster.leavers(targets.stamp.sent, stamp.sent);
         targets.update(reading, stamp, leavers.into_iter().flat_map(Pod::addresses));
-        let selected = roster.members().into_iter().filter(|member| roster.selects(*member));
-        let selected: HashSet<_> = selected.flat_map(|member| member.pod.addresses()).collect();
+        if backend.services.iter().any(|id| self.service(id).is_some_and(|service| service.node_local)) {
+            targets.keep_instances(reading);
+        }
 
         before.iter().for_each(|ip| self.strays.remove(ip, |other| other == id));
-        targets.recent().filter(|ip| !selected.contains(ip)).for_each(|ip| self.strays.insert(ip, id.clone()));
         let window = self.timing.stale_write_window;
         if let Some(group) = self.group_mut(id) {
             group.doomed.retain(|ip, doom| {
@@ -33,6 +35,18 @@ impl Evidence {
                 stamp.sent < doom.at || (!landed && stamp.sent < doom.at + window)
             });
             (group.targets, group.health_error) = (Some(targets), None);
+        }
+        self.note_strays(id, stamp.answered);
+    }
+
+    /// Files a group under those of its targets that are not the address of a selected pod.
+    pub(super) fn note_strays(&mut self, id: &BackendId, now: Time) {
+        let Some(roster) = self.backend(id).map(|backend| Roster::new(self, backend, None, now)) else { return };
+        let selected = roster.members().into_iter().filter(|member| roster.selects(*member));
+        let selected: HashSet<_> = selected.flat_map(|member| member.pod.addresses()).collect();
+        let recent = roster.latest().into_iter().flat_map(Targets::recent);
+        for ip in recent.filter(|ip| !selected.contains(ip)).collect::<Vec<_>>() {
+            self.strays.insert(ip, id.clone());
         }
     }
 

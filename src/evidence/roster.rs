@@ -1,12 +1,17 @@
-//! Where each pod stands with one backend: selected, bridged, serving, registering or lingering.
+//! Which pods a backend has: those that its Services select and that have its port, and those that a bridge lists.
+//!
+//! Every table asks here whether a pod can serve a backend. `health` has what ELBv2 says of them, and `departures` the
+//! pods that have left.
 
-use std::cell::RefCell;
+mod departures;
+mod health;
+
 use std::time::Duration;
 
-use super::reading::is_active;
+pub use self::departures::Linger;
 use super::{
-    Backend, BackendId, Departed, Departure, Evidence, Group, Health, Labels, Name, Namespace, ObjectId, Pod, Targets,
-    Time, Timing,
+    Backend, BackendId, Evidence, Labels, Lane, Name, Namespace, ObjectId, Pod, Port, ServicePort, Shares, Targets,
+    Time,
 };
 
 /// A backend's pods at one moment.
@@ -14,12 +19,15 @@ use super::{
 pub struct Roster<'a> {
     pub backend: &'a Backend,
     pub settle: Duration,
+    evidence: &'a Evidence,
     now: Time,
     sources: Vec<Source<'a>>,
     /// The subset's name and labels. An undefined subset is taken as the whole Service.
     subset: Option<(&'a Name, Option<&'a Labels>)>,
     ip_targets: bool,
-    /// The latest reading of an IP group, however old.
+    /// Its targets are nodes that serve only from their own pods, so each one's health speaks for those pods.
+    node_targets: bool,
+    /// The latest reading of either sort of target, however old.
     latest: Option<&'a Targets>,
 }
 
@@ -30,15 +38,24 @@ struct Source<'a> {
     namespace: &'a Namespace,
     selector: &'a Labels,
     bridged: Vec<&'a Pod>,
-    /// The labels that the selector was last held against, and whether it picked them. Pods of one template share theirs.
-    last_match: RefCell<Option<(Labels, bool)>>,
+    ports: &'a [ServicePort],
+    /// The ones among them that the backend sends to. Empty for all.
+    routed: Vec<Port>,
 }
 
 impl Source<'_> {
-    fn selects(&self, labels: &Labels) -> bool {
-        let mut last = self.last_match.borrow_mut();
-        last.take_if(|(seen, _)| !seen.is_shared_with(labels));
-        last.get_or_insert_with(|| (labels.clone(), self.selector.selects(labels))).1
+    fn routed_ports(&self) -> impl Iterator<Item = &ServicePort> {
+        self.ports.iter().filter(|port| self.routed.is_empty() || self.routed.iter().any(|it| port.is(it)))
+    }
+
+    /// Whether the backend's port leads to a port of the pod that passes the test. One that the guard cannot find on
+    /// the Service may lead anywhere.
+    fn reaches(&self, pod: &Pod, test: impl Fn(u16) -> bool) -> bool {
+        self.routed_ports().next().is_none() || self.routed_ports().filter_map(|port| port.on(pod)).any(test)
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.selector.selects(&pod.labels) && self.reaches(pod, |_| true)
     }
 }
 
@@ -49,17 +66,6 @@ pub struct Member<'a> {
     pub namespace: &'a Name,
 }
 
-/// Why a pod that is no longer selected may still be getting traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Linger {
-    /// It has left, and the data plane may lag until this time.
-    Until(Time),
-    /// It has left the Service, and the target group has not been read since.
-    Unread,
-    Registered,
-    Bridged,
-}
-
 impl<'a> Roster<'a> {
     /// `settle` overrides the router's own settle time. Services that are gone or going are left out.
     pub fn new(evidence: &'a Evidence, backend: &'a Backend, settle: Option<Duration>, now: Time) -> Self {
@@ -68,31 +74,80 @@ impl<'a> Roster<'a> {
             let service = namespace.service(&id.name).filter(|service| !service.deleting)?;
             let listed = namespace.bridges_of(&id.name).flat_map(|it| &it.1.pods);
             let bridged = listed.filter_map(|it| namespace.pod(&it.name).filter(|pod| pod.uid == it.uid)).collect();
-            Some(Source { id, namespace, selector: &service.selector, bridged, last_match: RefCell::default() })
+            let routed = backend.ports_of(id);
+            Some(Source { id, namespace, selector: &service.selector, bridged, ports: &service.ports, routed })
         };
         let subset = match &backend.id {
             BackendId::Service { service, subset: Some(name) } => Some((name, evidence.subset(service, name))),
             _ => None,
         };
-        let ip_group = backend.group.as_ref().filter(|group| group.has_ip_targets());
+        let ip_targets = backend.group.as_ref().is_some_and(|group| group.has_ip_targets());
+        let node_local = |id| evidence.service(id).is_some_and(|service| service.node_local);
+        let node_targets = backend.group.is_some()
+            && !ip_targets
+            && !evidence.nodes.is_empty()
+            && backend.services.iter().any(node_local);
         Self {
             backend,
             settle: settle.unwrap_or_else(|| backend.settle(evidence.timing())),
+            evidence,
             now,
             sources: backend.services.iter().filter_map(source).collect(),
             subset,
-            ip_targets: ip_group.is_some(),
-            latest: ip_group.and_then(|group| group.targets.as_ref()),
+            ip_targets,
+            node_targets,
+            latest: backend.group.as_ref().and_then(|it| it.targets.as_ref()).filter(|_| ip_targets || node_targets),
         }
+    }
+
+    fn with(&self, service: &ObjectId, edit: impl Fn(&mut Source<'a>)) -> Self {
+        let mut roster = self.clone();
+        roster.sources.iter_mut().filter(|source| source.id == service).for_each(edit);
+        roster
     }
 
     /// The same backend as it would be if `service` had this selector.
     pub fn with_selector(&self, service: &ObjectId, selector: &'a Labels) -> Self {
-        let mut roster = self.clone();
-        for source in roster.sources.iter_mut().filter(|source| source.id == service) {
-            (source.selector, source.last_match) = (selector, RefCell::default());
+        self.with(service, |source| source.selector = selector)
+    }
+
+    /// The same backend as it would be if `service` had these ports.
+    pub(crate) fn with_ports(&self, service: &ObjectId, ports: &'a [ServicePort]) -> Self {
+        self.with(service, |source| source.ports = ports)
+    }
+
+    /// The same backend as it would be if its subset had these labels.
+    pub(crate) fn with_subset(&self, labels: &'a Labels) -> Self {
+        Self { subset: self.subset.map(|(name, _)| (name, Some(labels))), ..self.clone() }
+    }
+
+    /// The same backend, as far as it is reached through these ports of its Service. A target group has its own.
+    pub(crate) fn through(mut self, ports: &[Port]) -> Self {
+        if self.backend.group.is_none() {
+            self.sources.iter_mut().for_each(|source| source.routed = ports.to_vec());
         }
-        roster
+        self
+    }
+
+    /// A timer-only backend has every port of its Service, and named ones may lead to different pods. This gives one
+    /// roster for each such port.
+    pub(crate) fn by_port(self) -> Vec<Self> {
+        let ports = self.sources.iter().filter(|_| self.backend.group.is_none()).flat_map(Source::routed_ports);
+        let ports: Vec<_> = ports.collect();
+        if ports.len() < 2 || ports.iter().all(|port| matches!(port.target, Port::Number(_))) {
+            return vec![self];
+        }
+        ports.iter().map(|port| self.clone().through(&[Port::Number(port.number)])).collect()
+    }
+
+    /// The backend's shares in each rule that sends to this roster's ports.
+    pub(crate) fn shares(&self) -> impl Iterator<Item = (&'a Lane, Shares)> {
+        let elsewhere = |lane: &Lane, source: &Source<'_>| {
+            let names = |port: &ServicePort| lane.ports.iter().any(|it| port.is(it));
+            self.backend.group.is_none() && source.ports.iter().any(names) && !source.routed_ports().any(names)
+        };
+        let all = self.backend.shares(self.settle, self.now);
+        all.filter(move |(lane, _)| !self.sources.iter().any(|source| elsewhere(lane, source)))
     }
 
     pub fn has_ip_targets(&self) -> bool {
@@ -107,12 +162,13 @@ impl<'a> Roster<'a> {
     pub fn is_worth_showing(&self) -> bool {
         let backend = self.backend;
         let in_use = backend.lanes.iter().any(|it| it.named) || !backend.most(self.settle, self.now).possible.is_none();
-        backend.group.is_some() || (self.has_service() && in_use)
+        !backend.is_unbound() && (backend.group.is_some() || (self.has_service() && in_use))
     }
 
     /// Whether the guard can tell which pods it sends to.
     pub fn is_visible(&self) -> bool {
-        self.sources.iter().any(|source| !source.selector.is_empty()) && !matches!(self.subset, Some((_, None)))
+        self.sources.iter().any(|source| !source.selector.is_empty())
+            && self.subset.is_none_or(|(_, labels)| labels.is_some_and(|labels| !labels.picks_by_place()))
     }
 
     fn sources_in(&self, namespace: &Name) -> impl Iterator<Item = &Source<'a>> {
@@ -120,11 +176,12 @@ impl<'a> Roster<'a> {
     }
 
     fn in_subset(&self, pod: &Pod) -> bool {
-        self.subset.and_then(|(_, labels)| labels).is_none_or(|labels| labels.within(&pod.labels))
+        self.subset.and_then(|(_, labels)| labels).is_none_or(|labels| labels.may_include(&pod.labels))
     }
 
+    /// Whether Kubernetes makes it an endpoint of the backend, once it is Ready.
     pub fn selects(&self, member: Member<'_>) -> bool {
-        self.sources_in(member.namespace).any(|source| source.selects(&member.pod.labels)) && self.in_subset(member.pod)
+        self.sources_in(member.namespace).any(|source| source.selects(member.pod)) && self.in_subset(member.pod)
     }
 
     pub fn bridges(&self, member: Member<'_>) -> bool {
@@ -140,8 +197,9 @@ impl<'a> Roster<'a> {
     pub fn members(&self) -> Vec<Member<'a>> {
         let mut members = Vec::with_capacity(16);
         for source in &self.sources {
-            let pods = source.namespace.pods_selected_by(source.selector).chain(source.bridged.iter().copied());
-            let pods = pods.filter(|pod| self.in_subset(pod));
+            let selected =
+                source.namespace.pods_selected_by(source.selector).filter(|pod| source.reaches(pod, |_| true));
+            let pods = selected.chain(source.bridged.iter().copied()).filter(|pod| self.in_subset(pod));
             members.extend(pods.map(|pod| Member { pod, namespace: &source.id.namespace }));
         }
         if self.sources.len() > 1 || self.sources.iter().any(|source| !source.bridged.is_empty()) {
@@ -151,138 +209,12 @@ impl<'a> Roster<'a> {
         members
     }
 
-    fn departures(&self) -> impl Iterator<Item = (&Source<'a>, &'a Departure)> {
-        self.sources.iter().flat_map(|source| {
-            source.namespace.departures(&source.id.name).iter().map(move |departure| (source, departure))
+    /// A named port that keeps Ready pods with the right labels out of the backend.
+    pub(crate) fn unresolved_port(&self) -> Option<&Name> {
+        self.sources.iter().find_map(|source| {
+            let mut picked = source.namespace.pods_selected_by(source.selector);
+            picked.find(|pod| pod.is_ready() && self.in_subset(pod) && !source.selects(pod))?;
+            source.routed_ports().find_map(|port| if let Port::Name(name) = &port.target { Some(name) } else { None })
         })
-    }
-
-    /// The earliest that a fresh reading of the targets can have been sent.
-    pub fn fresh_from(&self) -> Time {
-        self.departures().map(|(_, departure)| departure.at).fold(self.now - Timing::FRESH, Time::max)
-    }
-
-    /// The latest reading of an IP group's targets, however old.
-    pub fn latest(&self) -> Option<&'a Targets> {
-        self.latest
-    }
-
-    pub fn fresh(&self) -> Option<&'a Targets> {
-        self.latest.filter(|targets| targets.stamp.sent >= self.fresh_from())
-    }
-
-    /// Its target's state in the latest reading, however old.
-    pub fn health(&self, pod: &Pod) -> Option<Health> {
-        self.latest?.health(pod.addresses())
-    }
-
-    /// Selected and Ready, or registered and not draining. A pod that fails both its own probe and the load
-    /// balancer's is serving nobody, so removing a crash-looping pod takes nothing away.
-    pub fn may_serve(&self, member: Member<'_>) -> bool {
-        let (pod, health) = (member.pod, self.health(member.pod));
-        (pod.ready && self.includes(member))
-            || (is_active(health) && (pod.containers_ready || health >= Some(Health::Unchecked)))
-    }
-
-    /// Whether a member is Ready and, if `reading` is given, able to serve by it. Without a reading this
-    /// judges on readiness alone. It does not ask whether the pod is about to be removed.
-    pub fn is_sound(&self, pod: &Pod, reading: Option<&Targets>) -> bool {
-        pod.is_ready()
-            && reading.is_none_or(|targets| {
-                pod.changed <= targets.stamp.sent
-                    && !self.is_doomed(pod)
-                    && match targets.health(pod.addresses()) {
-                        Some(Health::Healthy | Health::Unchecked) => true,
-                        // With no healthy target, ELB fails open.
-                        Some(Health::Unhealthy | Health::Unused) => targets.healthy == 0,
-                        Some(Health::Initial | Health::Draining) | None => false,
-                    }
-            })
-    }
-
-    /// Selected, with its containers ready, and on its way to being healthy and Ready.
-    pub fn is_registering(&self, member: Member<'_>, reading: Option<&Targets>) -> bool {
-        let pod = member.pod;
-        let on_its_way = |targets: &Targets| match targets.health(pod.addresses()) {
-            _ if pod.changed > targets.stamp.sent || self.is_doomed(pod) => true,
-            None | Some(Health::Initial | Health::Draining) => true,
-            // Its readiness gate follows.
-            Some(Health::Healthy) => !pod.ready,
-            Some(_) => false,
-        };
-        pod.containers_ready && !pod.terminating && reading.is_some_and(on_its_way) && self.selects(member)
-    }
-
-    fn departed(&self, source: &Source<'_>, who: &Departed, pod: &Pod) -> bool {
-        match who {
-            Departed::Selector(selector) => selector.selects(&pod.labels) && self.in_subset(pod),
-            Departed::Bridged(uids) => uids.contains(&pod.uid) && self.in_subset(pod),
-            Departed::Unknown => source.selector.nearly_selects(&pod.labels) && self.in_subset(pod),
-            Departed::Subset(name, labels) => {
-                self.subset.is_some_and(|(subset, _)| subset == name)
-                    && labels.within(&pod.labels)
-                    && source.selector.selects(&pod.labels)
-            }
-        }
-    }
-
-    /// The pods that left after `after`, and no later than `until`.
-    pub(super) fn leavers(&self, after: Time, until: Time) -> Vec<&'a Pod> {
-        let between = |at: Time| after < at && at <= until;
-        let mut pods: Vec<_> = self.members().into_iter().map(|member| member.pod).collect();
-        pods.retain(|pod| pod.terminating && between(pod.changed));
-        for (source, departure) in self.departures().filter(|(_, departure)| between(departure.at)) {
-            let unselected = source.namespace.pods_where(|labels| !source.selector.selects(labels));
-            pods.extend(unselected.filter(|pod| self.departed(source, &departure.who, pod)));
-        }
-        pods
-    }
-
-    /// Whether pods that left at `left` have yet to be seen draining.
-    pub fn awaits_drain(&self, left: Time) -> bool {
-        let doomed = self.backend.group.as_ref().is_some_and(|group| group.doomed.values().any(|it| it.was_registered));
-        self.ip_targets && (doomed || self.latest.is_none_or(|targets| targets.stamp.sent < left))
-    }
-
-    /// Like a weight, a pod can go out and come back while the write that takes it out is still in flight.
-    fn is_doomed(&self, pod: &Pod) -> bool {
-        let doomed = |group: &Group| pod.addresses().any(|ip| group.doomed.contains_key(&ip));
-        self.backend.group.as_ref().is_some_and(doomed)
-    }
-
-    /// Absent for a pod that is selected, or that has drained.
-    pub fn lingering(&self, member: Member<'_>) -> Option<Linger> {
-        if self.selects(member) {
-            return None;
-        }
-        if self.bridges(member) {
-            return Some(Linger::Bridged);
-        }
-        self.draining(member.pod, self.left(member))
-    }
-
-    /// When a pod last left, as far as that is remembered.
-    pub fn left(&self, member: Member<'_>) -> Option<Time> {
-        let of_pod = self.departures().filter(|(source, departure)| {
-            source.id.namespace == *member.namespace && self.departed(source, &departure.who, member.pod)
-        });
-        of_pod.map(|(_, departure)| departure.at).max()
-    }
-
-    /// How far along a pod is that left the Service at `left`, or at a time that the guard did not see.
-    pub fn draining(&self, pod: &Pod, left: Option<Time>) -> Option<Linger> {
-        let settling = |from: Option<Time>| {
-            from.map(|from| from + self.settle).filter(|until| self.now < *until).map(Linger::Until)
-        };
-        if !self.ip_targets {
-            return settling(left);
-        }
-        if left.is_some_and(|left| self.latest.is_none_or(|targets| targets.stamp.sent < left)) {
-            return Some(Linger::Unread);
-        }
-        if is_active(self.health(pod)) {
-            return Some(Linger::Registered);
-        }
-        settling(self.latest?.left_at(pod.addresses()))
     }
 }

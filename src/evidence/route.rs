@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Name, ObjectId, Port, Settings, Share, Time, clip};
+use super::{Labels, Matcher, Name, ObjectId, Port, Settings, Share, Time, clip};
 
 /// An Ingress, a VirtualService, an HTTPRoute or GRPCRoute, or the listeners of an NLB Service.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,24 @@ pub struct Route {
     /// Whether its spec has changed since it was created. Only timer-only routes say.
     pub edited: bool,
     pub settings: Settings,
+    pub parent: Parent,
+    /// The fields that decide which load balancer or gateway serves it, and their values.
+    pub placement: Labels,
+}
+
+/// What a route needs before it can send anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Parent {
+    /// Nothing, as far as the guard can tell.
+    #[default]
+    Attached,
+    /// It is on a Gateway, and so needs a ReferenceGrant for each backend in another namespace.
+    Gateway,
+    /// It is a delegate, which another VirtualService has to name.
+    Root,
+    /// It has no parent, or each has turned it away.
+    Detached,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,21 +50,14 @@ pub struct Rule {
     pub stickiness: Duration,
     /// Why it does not parse. Its destinations are then a guess, and each may get everything.
     pub unparsable: Option<Name>,
-}
-
-/// The requests that an ALB rule takes, as far as is needed to tell its live twin from other rules.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Matcher {
-    pub host: Name,
-    pub path: Name,
-    /// It has conditions besides host and path.
-    pub conditional: bool,
-}
-
-impl Matcher {
-    pub fn new(host: &str, path: &str, conditional: bool) -> Self {
-        Self { host: host.into(), path: path.trim_end_matches(['*', '/']).into(), conditional }
-    }
+    /// A rule with several hosts or matches becomes one ELBv2 rule for each. These are the ones after `matcher`.
+    pub alternatives: Vec<Matcher>,
+    /// The ports of the listeners that it is on. Empty if it does not say.
+    pub listeners: Vec<u16>,
+    /// The VirtualService that it hands its requests to.
+    pub delegate: Option<ObjectId>,
+    /// It is meant to forward, but gives no backend any weight.
+    pub weightless: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +68,7 @@ pub struct Destination {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Upstream {
-    /// The port is kept only where it tells target groups apart.
+    /// Without a port, a request goes to the one that it was sent to.
     Service { service: ObjectId, port: Option<Port>, subset: Option<Name> },
     /// A target group's ARN or name.
     Group(Name),
@@ -72,9 +83,22 @@ impl Upstream {
             _ => None,
         }
     }
+
+    pub(crate) fn port(&self) -> Option<&Port> {
+        match self {
+            Self::Service { port, .. } => port.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 impl Rule {
+    /// A rule that splits its requests by these weights.
+    pub(crate) fn weighted(weights: Vec<(Upstream, u64)>) -> Self {
+        let weightless = weights.len() > 1 && weights.iter().all(|(_, weight)| *weight == 0);
+        Self { destinations: Self::split(weights), weightless, ..Self::default() }
+    }
+
     /// Turns weights into shares. A lone destination gets everything, and one named twice gets the sum.
     pub fn split(weights: Vec<(Upstream, u64)>) -> Vec<Destination> {
         let total = weights.iter().map(|(_, weight)| weight).fold(0u64, |sum, weight| sum.saturating_add(*weight));

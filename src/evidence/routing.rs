@@ -5,15 +5,15 @@
 //!       ─rule─▶ Service, subset                            a timer-only backend
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::index::{HashMap, Index};
 use super::route::{Past, RouteHistory};
 use super::{
-    Backend, BackendId, Binding, Destination, Evidence, Group, Kind, Lane, Name, ObjectId, Route, Rule, Share, Stack,
-    Time, Upstream, group_name,
+    Backend, BackendId, Binding, Destination, Ended, Evidence, Group, Kind, Lane, Name, ObjectId, Route, Rule, Share,
+    Stack, Time, Upstream, group_name,
 };
 
 /// Older revisions than these are folded into one unknown one.
@@ -25,6 +25,7 @@ enum Hook {
     Service(ObjectId),
     GroupName(Name),
     Stack(Stack),
+    Delegate(ObjectId),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,15 +37,24 @@ pub(super) struct Routing {
     backends_by_hook: Index<Hook, BackendId>,
 }
 
-fn route_hooks(history: &RouteHistory) -> Vec<Hook> {
-    let mut hooks = Vec::new();
+impl Routing {
+    /// The routes that name a Service, or lately did.
+    pub fn routes_naming(&self, service: &ObjectId) -> &[ObjectId] {
+        self.routes_by_hook.get(&Hook::Service(service.clone()))
+    }
+
+    /// The VirtualServices that delegate to this one, or lately did.
+    pub fn roots_of(&self, delegate: &ObjectId) -> &[ObjectId] {
+        self.routes_by_hook.get(&Hook::Delegate(delegate.clone()))
+    }
+}
+
+fn route_hooks(history: &RouteHistory) -> HashSet<Hook> {
+    let mut hooks = HashSet::new();
     for route in history.routes() {
-        let upstreams = route.rules.iter().flat_map(|rule| &rule.destinations).filter_map(|it| upstream_hook(&it.to));
-        for hook in upstreams.chain(route.stacks.iter().cloned().map(Hook::Stack)) {
-            if !hooks.contains(&hook) {
-                hooks.push(hook);
-            }
-        }
+        hooks.extend(route.rules.iter().flat_map(|rule| &rule.destinations).filter_map(|it| upstream_hook(&it.to)));
+        hooks.extend(route.rules.iter().filter_map(|rule| rule.delegate.clone()).map(Hook::Delegate));
+        hooks.extend(route.stacks.iter().cloned().map(Hook::Stack));
     }
     hooks
 }
@@ -81,9 +91,13 @@ impl Evidence {
     pub fn resolve(&self, id: &ObjectId, route: &Route, upstream: &Upstream) -> Vec<BackendId> {
         let Some(hook) = upstream_hook(upstream) else { return Vec::new() };
         let hooked = self.routing.backends_by_hook.get(&hook).iter().filter_map(|id| self.backend(id));
-        let fits: Vec<_> = hooked.filter_map(|it| Some((self.fit(it, route, upstream)?, &it.id))).collect();
+        let fits: Vec<_> = hooked.filter_map(|it| Some((self.fit(it, route, upstream)?, it))).collect();
         let best = fits.iter().map(|(fit, _)| *fit).max();
-        let mut ids: Vec<_> = fits.iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, id)| (*id).clone()).collect();
+        let unrelated = |backend: &Backend| {
+            upstream.service().is_some() && backend.group.as_ref().is_some_and(|group| group.unrelated.contains(id))
+        };
+        let fittest = fits.iter().filter(|(fit, backend)| Some(*fit) == best && !unrelated(backend));
+        let mut ids: Vec<_> = fittest.map(|(_, backend)| backend.id.clone()).collect();
         if let (true, Upstream::Service { service, subset, .. }) = (id.kind.is_timer_only(), upstream) {
             ids.push(BackendId::Service { service: service.clone(), subset: subset.clone() });
         }
@@ -91,8 +105,10 @@ impl Evidence {
     }
 
     /// How well a target group fits a destination: by its stack, then by how its port is spelled.
-    fn fit(&self, backend: &Backend, route: &Route, upstream: &Upstream) -> Option<(bool, bool)> {
-        let (BackendId::Group(arn), Some(group)) = (&backend.id, &backend.group) else { return None };
+    pub(super) fn fit(&self, backend: &Backend, route: &Route, upstream: &Upstream) -> Option<(bool, bool)> {
+        let (BackendId::Group(arn), Some(group), None) = (&backend.id, &backend.group, backend.ended()) else {
+            return None;
+        };
         let (service, port) = match upstream {
             Upstream::Service { service, port, .. } => (service, port),
             Upstream::Group(named) => return (named == arn || named == group_name(arn)).then_some((true, true)),
@@ -162,36 +178,6 @@ impl Evidence {
         }
     }
 
-    pub(super) fn set_binding(&mut self, id: &ObjectId, binding: Option<Binding>, at: Time, watched: bool) {
-        let mut services = BTreeSet::new();
-        if let Some(arn) = self.routing.bindings.remove(id) {
-            let stays = binding.as_ref().is_some_and(|binding| binding.group == arn);
-            if let Some(mut backend) = self.take_backend(&BackendId::Group(arn)) {
-                services.extend(backend.services.iter().cloned());
-                let bindings = &mut backend.group.get_or_insert_default().bindings;
-                bindings.retain(|(other, _)| other != id);
-                if stays || !bindings.is_empty() {
-                    self.put_backend(backend);
-                }
-            }
-        }
-        if let Some(binding) = binding {
-            services.insert(id.beside(Kind::Service, &binding.service));
-            self.routing.bindings.insert(id.clone(), binding.group.clone());
-            let backend_id = BackendId::Group(binding.group.clone());
-            let mut backend = self.take_backend(&backend_id).unwrap_or_else(|| {
-                let born_watched = watched && binding.stack.is_some();
-                let group = Group { edited: at, stirred: at, born_watched, ..Group::default() };
-                Backend { id: backend_id, services: Vec::new(), lanes: Vec::new(), group: Some(group) }
-            });
-            backend.group.get_or_insert_default().bindings.push((id.clone(), binding));
-            self.put_backend(backend);
-        }
-        for service in services {
-            self.relink_service(&service, at);
-        }
-    }
-
     pub(super) fn relink_service(&mut self, service: &ObjectId, at: Time) {
         for backend in self.routing.backends_by_hook.get(&Hook::Service(service.clone())).to_vec() {
             self.drop_mistaken_lanes(&backend);
@@ -215,7 +201,7 @@ impl Evidence {
         self.restless.insert(id.clone());
     }
 
-    fn put_backend(&mut self, mut backend: Backend) {
+    pub(super) fn put_backend(&mut self, mut backend: Backend) {
         if let Some(group) = &mut backend.group {
             group.bindings.shrink_to_fit();
             let services = group.bindings.iter().map(|(id, binding)| id.beside(Kind::Service, &binding.service));
@@ -228,7 +214,7 @@ impl Evidence {
         self.routing.backends.insert(backend.id.clone(), Box::new(backend));
     }
 
-    fn take_backend(&mut self, id: &BackendId) -> Option<Backend> {
+    pub(super) fn take_backend(&mut self, id: &BackendId) -> Option<Backend> {
         let backend = *self.routing.backends.remove(id)?;
         for hook in backend_hooks(&backend) {
             self.routing.backends_by_hook.remove(&hook, |other| other == id);
@@ -237,8 +223,8 @@ impl Evidence {
     }
 
     /// Brings a backend's lanes up to date with the routes. `missed` names a route that had unseen revisions.
-    fn relink(&mut self, id: &BackendId, at: Time, missed: Option<(&ObjectId, Time)>) {
-        let Some(backend) = self.backend(id) else { return };
+    pub(super) fn relink(&mut self, id: &BackendId, at: Time, missed: Option<(&ObjectId, Time)>) {
+        let Some(backend) = self.backend(id).filter(|backend| backend.ended().is_none()) else { return };
         let window = backend.group.is_some().then_some(self.timing.stale_write_window);
         let hooks = backend_hooks(backend);
         let routes: BTreeSet<_> =
@@ -288,6 +274,9 @@ impl Evidence {
             rules.iter().find(|(rule, _)| rule.id == *id).map_or(Share::NONE, |(_, share)| *share)
         };
 
+        // ELBv2's cookies are counted from a reading. A timer-only router's are counted from the edit.
+        let cookies = |stickiness: Duration| if window.is_none() { stickiness } else { Duration::ZERO };
+
         let known = lanes.len();
         let mut named: Vec<&Rule> = current.iter().chain(past.iter().rev().flatten()).map(|(rule, _)| rule).collect();
         // The controller's own group that its route does not name: an edit that no watch saw may have dropped it.
@@ -301,28 +290,32 @@ impl Evidence {
             if lanes.iter().any(|lane| lane.route.as_ref() == Some(id) && lane.rule == rule.id) {
                 continue;
             }
-            let mut lane = Lane { route: Some(id.clone()), rule: rule.id.clone(), ..Lane::default() };
-            describe(&mut lane, rule);
-            let mut since = Time::default();
+            let mut lane = Lane::of(id, rule);
+            let (mut since, sticky) = (Time::default(), cookies(rule.stickiness));
             for (revision, rules) in history.past.iter().zip(&past) {
                 match revision.route {
-                    Some(_) => lane.timeline.declare(share(rules, &rule.id), since, window),
-                    None => lane.timeline.missed(revision.replaced, window),
+                    Some(_) => lane.timeline.declare(share(rules, &rule.id), since + sticky, window),
+                    None => lane.missed(revision.replaced, window),
                 }
                 since = revision.replaced;
             }
-            lane.timeline.declare(share(&current, &rule.id), since, window);
+            lane.timeline.declare(share(&current, &rule.id), since + sticky, window);
             lanes.push(lane);
         }
 
         for (index, lane) in lanes.iter_mut().enumerate().filter(|(_, lane)| lane.route.as_ref() == Some(id)) {
             if let Some(replaced) = missed.filter(|_| index < known) {
-                lane.timeline.missed(replaced, window);
+                lane.missed(replaced, window);
             }
-            lane.timeline.declare(share(&current, &lane.rule), at, window);
             let rule = current.iter().map(|(rule, _)| rule).find(|rule| rule.id == lane.rule);
+            let sticky = cookies(lane.declared_stickiness.max(rule.map_or(Duration::ZERO, |rule| rule.stickiness)));
+            lane.timeline.declare(share(&current, &lane.rule), at + sticky, window);
             lane.named = rule.is_some();
-            rule.into_iter().for_each(|rule| describe(lane, rule));
+            if let Some(rule) = rule {
+                lane.describe(rule);
+                let own = rule.destinations.iter().filter(|it| it.to.service() == backend.services.first());
+                lane.ports = own.map(|it| it.to.port().cloned()).collect::<Option<_>>().unwrap_or_default();
+            }
         }
     }
 
@@ -358,6 +351,9 @@ impl Evidence {
             backend.lanes.iter_mut().for_each(|lane| lane.timeline.forget(before));
             backend.lanes.retain(|lane| lane.named || !lane.timeline.is_spent());
             match &mut backend.group {
+                Some(Group { ended: Some(Ended::Unbound), .. }) if backend.lanes.is_empty() => {
+                    spent.push(backend.id.clone());
+                }
                 Some(group) => {
                     group.targets.iter_mut().for_each(|targets| targets.forget(before));
                     if backend.lanes.is_empty() {
@@ -378,20 +374,13 @@ fn is_lone_ingress(route: &Route) -> bool {
     route.stacks.iter().all(|stack| matches!(stack, Stack::Object(id) if id.kind == Kind::Ingress))
 }
 
-fn describe(lane: &mut Lane, rule: &Rule) {
-    lane.rule_name = rule.name.clone();
-    lane.matcher = rule.matcher.clone();
-    lane.width = rule.destinations.len();
-    lane.unparsable = rule.unparsable.clone();
-    lane.declared_stickiness = rule.stickiness;
-}
-
 /// A rule that stops parsing stays live as it was, so whatever it named may still get traffic.
 fn carry_over(mut route: Route, previous: Option<&Route>) -> Route {
     for rule in route.rules.iter_mut().filter(|rule| rule.unparsable.is_some()) {
         let before = previous.iter().flat_map(|previous| &previous.rules);
         // A rule without an id stands for a whole route that does not parse.
         let twins: Vec<_> = before.filter(|old| rule.id.is_empty() || old.id == rule.id).collect();
+        rule.delegate = rule.delegate.take().or_else(|| twins.iter().find_map(|old| old.delegate.clone()));
         for old in twins.into_iter().flat_map(|old| &old.destinations) {
             if rule.destinations.iter().all(|destination| destination.to != old.to) {
                 rule.destinations.push(Destination { to: old.to.clone(), share: Share::ALL });

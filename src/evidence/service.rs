@@ -1,8 +1,9 @@
 //! Services, the bridges that the guard puts on them, and Istio's subsets of them.
 
+use std::fmt;
 use std::net::IpAddr;
 
-use super::{Labels, Name, ObjectId, PodUid, Route, Settings, Time};
+use super::{Labels, Name, ObjectId, Pod, PodUid, Route, Settings, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
@@ -18,6 +19,12 @@ pub struct Service {
     pub settings: Settings,
     /// The listeners of its NLB, if it has one.
     pub route: Option<Box<Route>>,
+    /// Each port that has a node port, and that node port.
+    pub node_ports: Vec<(u16, u16)>,
+    /// It has `externalTrafficPolicy: Local`: a node serves only from its own pods.
+    pub node_local: bool,
+    /// The Rollout that Argo has marked it as managed by.
+    pub managed_by: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,14 +42,58 @@ pub struct ServicePort {
     pub target: Port,
 }
 
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+impl ServicePort {
+    pub(crate) fn is(&self, spelling: &Port) -> bool {
+        match spelling {
+            Port::Number(number) => self.number == *number,
+            Port::Name(name) => self.name == *name,
+        }
+    }
+
+    /// The port that it leads to on a pod. Kubernetes leaves a pod that lacks a named one out of the endpoints.
+    pub(crate) fn on(&self, pod: &Pod) -> Option<u16> {
+        match &self.target {
+            Port::Number(number) => Some(*number),
+            Port::Name(target) => pod.named_ports.iter().find(|(name, _)| name == target).map(|(_, number)| *number),
+        }
+    }
+}
+
 impl Service {
     /// Whether two spellings, such as `80` and `http`, are one port.
     pub fn same_port(&self, a: &Port, b: &Port) -> bool {
-        let names = |port: &ServicePort, spelling: &Port| match spelling {
-            Port::Number(number) => port.number == *number,
-            Port::Name(name) => port.name == *name,
+        self.ports.iter().any(|port| port.is(a) && port.is(b))
+    }
+
+    pub(crate) fn port(&self, spelling: &Port) -> Option<&ServicePort> {
+        self.ports.iter().find(|port| port.is(spelling))
+    }
+
+    /// Whether it is known to have no such port. An ExternalName Service need list none.
+    pub(crate) fn lacks(&self, spelling: &Port) -> bool {
+        !self.ports.is_empty() && self.port(spelling).is_none()
+    }
+
+    pub(crate) fn node_port(&self, port: &ServicePort) -> Option<u16> {
+        self.node_ports.iter().find(|(number, _)| *number == port.number).map(|(_, node_port)| *node_port)
+    }
+
+    /// Whether pods that were its endpoints `before` may no longer be.
+    pub(super) fn may_drop_pods(&self, before: &Self) -> bool {
+        let renamed = |old: &ServicePort| {
+            let new = self.port(&Port::Number(old.number));
+            new.is_some_and(|new| matches!(new.target, Port::Name(_)) && new.target != old.target)
         };
-        self.ports.iter().any(|port| names(port, a) && names(port, b))
+        self.selector != before.selector || before.ports.iter().any(renamed)
     }
 }
 
@@ -70,8 +121,21 @@ pub struct BridgedPod {
 /// A DestinationRule.
 #[derive(Clone, Debug)]
 pub struct Subsets {
+    /// A wildcard host has `*` for its name, and perhaps for its namespace.
     pub service: ObjectId,
     pub subsets: Vec<(Name, Labels)>,
+}
+
+impl Subsets {
+    pub(crate) fn labels(&self, subset: &Name) -> Option<&Labels> {
+        self.subsets.iter().find(|(name, _)| name == subset).map(|(_, labels)| labels)
+    }
+
+    /// Whether its host stands for this Service.
+    pub(crate) fn covers(&self, service: &ObjectId) -> bool {
+        let is = |ours: &Name, theirs: &Name| ours == "*" || ours == theirs;
+        is(&self.service.name, &service.name) && is(&self.service.namespace, &service.namespace)
+    }
 }
 
 /// Pods that left a Service or one of its subsets, and when.

@@ -78,6 +78,14 @@ impl Settings {
     pub fn values(&self) -> Option<&Values> {
         self.0.as_deref()
     }
+
+    pub(crate) fn allow_until(&self) -> Option<Time> {
+        self.values()?.allow_until
+    }
+
+    pub(crate) fn without_override(&self) -> Self {
+        Self(self.values().map(|values| Arc::new(Values { allow_until: None, ..values.clone() })))
+    }
 }
 
 impl Values {

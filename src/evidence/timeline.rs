@@ -149,6 +149,22 @@ impl Timeline {
         }
     }
 
+    /// The target group has lost its targets for good. Whatever it may have had settles from `at`, cookies or not.
+    pub(super) fn end(&mut self, at: Time) {
+        let earlier = std::mem::take(&mut self.replaced).into_iter().map(|revision| revision.share);
+        let present =
+            [self.declared.as_mut().map(std::mem::take), self.live.as_mut().map(|it| std::mem::take(it).most)];
+        earlier.chain(present.into_iter().flatten().map(Some)).for_each(|share| self.settle(share, at));
+        self.settling.iter_mut().for_each(|settling| settling.from = settling.from.min(at));
+        self.unknown_until = self.unknown_until.map(|until| until.min(at));
+    }
+
+    /// Drops what was only asked for, and keeps what readings have shown.
+    pub(super) fn withdraw(&mut self) {
+        (self.declared, self.unknown_until) = (self.declared.map(|_| Share::NONE), None);
+        self.replaced.clear();
+    }
+
     fn settle(&mut self, share: Option<Share>, from: Time) {
         let new = Settling { share, from };
         let covers = |a: &Settling, b: &Settling| {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Kind, Labels, Name, PodName, PodUid, Settings, Time};
+use super::{Amount, Kind, Labels, Name, ObjectId, PodName, PodUid, Settings, Time};
 
 /// Pods are most of the guard's memory, so what they can share is behind a thin pointer.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +30,9 @@ pub struct Pod {
     /// When something last changed that makes the load balancer controller register or deregister it.
     /// The evidence sets this.
     pub changed: Time,
+    /// It may once have been in a Service that does not select it now: it is older than the watch, was relabelled, or
+    /// was dropped by a selector. The evidence sets this too.
+    pub may_have_left: bool,
 }
 
 impl Pod {
@@ -59,6 +62,8 @@ pub struct Workload {
     pub settings: Settings,
     /// Equal for a Deployment and the ReplicaSet of its present pod template.
     pub template_digest: u64,
+    /// A paused Deployment's strategy is not running, so whoever empties its ReplicaSets is someone else.
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -129,11 +134,30 @@ pub struct Rollout {
     pub canary_subset: Option<Name>,
     /// Names of the ALB actions and Istio routes that the controller writes.
     pub managed_rules: Vec<Name>,
+    /// The root Service, if it has no other part. Argo leaves its selector alone, or strips the hash from it.
+    pub root_only: Option<Name>,
+    pub stable_subset: Option<Name>,
+    /// The routes and the DestinationRule that the controller writes.
+    pub routes: Vec<(Kind, Name)>,
+    /// The labels that only canary or preview pods have, from `canaryMetadata` or `previewMetadata`.
+    pub canary_labels: Labels,
+    pub dynamic_stable_scale: bool,
 }
 
 impl Rollout {
     pub fn services(&self) -> impl Iterator<Item = &Name> {
         self.main_services.iter().chain(&self.side_services)
+    }
+
+    /// Whether Argo keeps a revision's hash in this Service's selector.
+    pub(crate) fn sets_hash_on(&self, service: &Name) -> bool {
+        self.services().any(|named| named == service) && self.root_only.as_ref() != Some(service)
+    }
+
+    pub(crate) fn writes(&self, id: &ObjectId) -> bool {
+        // A VirtualService in another namespace goes by `name.namespace`.
+        let is_it = |name: &str| name == id.name || name.split('.').take(2).eq([&*id.name, &*id.namespace]);
+        self.routes.iter().any(|(kind, name)| *kind == id.kind && is_it(name))
     }
 }
 
@@ -153,6 +177,19 @@ pub enum Stage {
     Initializing,
     Live,
     Leaving,
+    /// Live, with `skipAnalysis`: Flagger does not wait for the primary to be ready.
+    SkippingAnalysis,
+}
+
+impl Canary {
+    pub(crate) fn is_live(&self) -> bool {
+        matches!(self.stage, Stage::Live | Stage::SkippingAnalysis)
+    }
+
+    /// Whether a Service is its apex, primary or canary Service.
+    pub(crate) fn has_service(&self, name: &str) -> bool {
+        matches!(name.strip_prefix(self.apex.as_str()), Some("" | "-primary" | "-canary"))
+    }
 }
 
 /// What a denied ReplicaSet was asked to do, and since when.

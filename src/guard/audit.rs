@@ -74,7 +74,7 @@ impl Audit {
     }
 
     pub fn forget_gone(&mut self, evidence: &Evidence) {
-        self.entries.retain(|(workload, ..), _| evidence.uid(workload).is_some());
+        self.entries.retain(|(workload, ..), _| evidence.has(workload));
     }
 }
 

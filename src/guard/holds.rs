@@ -84,7 +84,7 @@ impl Hold {
     /// A hold on a ReplicaSet is about the count that it had when it was denied.
     fn is_current(&self, evidence: &Evidence) -> bool {
         let (id, uid) = (&self.change.object, &self.change.uid);
-        evidence.uid(id) == Some(uid)
+        evidence.is_stored(id, uid)
             && match self.change.write {
                 Write::Scale { from, .. } => evidence.workload(id).is_some_and(|workload| workload.replicas == from),
                 _ => true,
@@ -202,7 +202,7 @@ impl Guard {
 
     fn review_hold(&self, mut change: Change, priority: Priority) -> Option<Relabel> {
         // From now on the stored keys count: an override may have been put on the object since.
-        change.settings = None;
+        (change.settings, change.old_settings) = (None, None);
         let (verdict, pending) = self.rejudge(&change, priority);
         let (evidence, now, id) = (self.cache.evidence(), now(), &change.object);
         let mut holds = self.holds.0.lock();

@@ -42,9 +42,9 @@ impl Guard {
             Action::Hold => (age / 30).min(Duration::from_secs(5)),
             _ => age / COOLING,
         };
-        let ip_targets = backend.group.as_ref().is_some_and(|group| group.has_ip_targets());
+        let reads_health = Roster::new(evidence, backend, None, now()).reads_health();
         self.warm(&backend.read(Aspect::Rules).filter(|_| rules), every, evidence);
-        self.warm(&backend.read(Aspect::Health).filter(|_| health && ip_targets), every, evidence);
+        self.warm(&backend.read(Aspect::Health).filter(|_| health && reads_health), every, evidence);
     }
 
     pub(super) async fn refresh(&self) {

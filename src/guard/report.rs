@@ -39,7 +39,7 @@ impl Reporter {
 
 /// The object that people look at: a ReplicaSet's owner, or else the object itself. Absent if it is not stored.
 pub(super) fn workload_of(id: &ObjectId, uid: &Name, evidence: &Evidence) -> Option<(ObjectId, Name)> {
-    evidence.uid(id).filter(|stored| *stored == uid)?;
+    evidence.is_stored(id, uid).then_some(())?;
     let owner = evidence.replica_set(id).filter(|_| id.kind == Kind::ReplicaSet).and_then(|it| it.owner.as_ref());
     Some(
         owner

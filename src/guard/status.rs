@@ -22,6 +22,9 @@ pub struct Snapshot {
     pub bridges: Vec<BridgeView>,
     pub overrides: Vec<OverrideView>,
     pub audit: Vec<AuditView>,
+    /// The optional kinds that it cannot list, and what it does without them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cannot_see: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -166,7 +169,15 @@ impl Guard {
         let mut overrides: Vec<_> = overrides.collect();
         overrides.sort_by(|a, b| a.object.cmp(&b.object));
         let (routes, bridges) = (routes::tree(&evidence, wanted, now), bridges(&evidence, wanted, now));
-        Snapshot { replicas: vec![replica], routes, holds, bridges, overrides, audit }
+        Snapshot {
+            replicas: vec![replica],
+            routes,
+            holds,
+            bridges,
+            overrides,
+            audit,
+            cannot_see: self.cache.cannot_see(),
+        }
     }
 }
 

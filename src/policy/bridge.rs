@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::pods::{count, proven, settle_of};
+use super::owners::floor;
+use super::pods::{count, proven, setting_of, workload_of};
 use crate::evidence::{Aspect, BackendId, Evidence, Health, Member, ObjectId, Read, Roster, Share, Time};
 
 /// How long an admitted flip may take to be stored. Other webhooks get ten seconds by default.
@@ -39,7 +40,10 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     let listed = slices.iter().flat_map(|slice| &slice.pods);
     let mut alive = listed.filter_map(|it| namespace.pod(&it.name).filter(|pod| pod.uid == it.uid && !pod.terminating));
     let Some(pod) = alive.find(|pod| !service.selector.selects(&pod.labels)) else { return BridgeState::Finished };
-    let settle = settle_of(evidence, Member { pod, namespace: &id.namespace });
+    let old = Member { pod, namespace: &id.namespace };
+    let (settle, min_healthy) =
+        (setting_of(evidence, old, |it| it.settle), setting_of(evidence, old, |it| it.min_healthy));
+    let replicas = workload_of(evidence, old).map_or(0, |workload| workload.replicas);
 
     let since = slices.iter().map(|slice| slice.created).min().unwrap_or(now);
     let (mut needed, mut reads, mut trouble) = (false, Vec::new(), None);
@@ -52,15 +56,16 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
             roster.members().into_iter().filter(|it| !it.pod.terminating).partition(|it| roster.selects(*it));
         let sound = |member: Member<'_>| roster.selects(member) && roster.is_sound(member.pod, reading);
         let registering = count(&selected, |member| roster.is_registering(member, reading));
-        let known = reading.is_some() || !roster.has_ip_targets();
-        let replaced = known && registering == 0 && proven(evidence, &selected, sound, now).count > 0;
+        let known = reading.is_some() || !roster.reads_health();
+        let enough = proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated);
+        let replaced = known && registering == 0 && enough;
         if shares.possible.is_none() || bridged.is_empty() || replaced {
             continue;
         }
 
         needed = true;
-        reads.extend(backend.read(Aspect::Health).filter(|_| roster.has_ip_targets()));
-        let routed = backend.group.as_ref().is_some_and(|group| group.routed);
+        reads.extend(backend.read(Aspect::Health).filter(|_| roster.reads_health()));
+        let routed = backend.group.as_ref().is_some_and(|group| group.is_wholly_declared());
         reads.extend(backend.read(Aspect::Rules).filter(|_| !routed || shares.declared < Share::ALL));
         let with = |members, health| count(members, |it| reading.is_some() && roster.health(it.pod) == Some(health));
         let (ready, unhealthy) = (count(&selected, |member| member.pod.ready), with(&selected, Health::Unhealthy));

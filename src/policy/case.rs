@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Step, Verdict, Waiver};
 use crate::evidence::{
-    Aspect, Backend, BackendId, Evidence, KEY_PREFIX, Kind, Lane, Mode, Namespace, ObjectId, Rollout, Roster, Settings,
-    Time, Values,
+    Aspect, Backend, BackendId, Evidence, KEY_PREFIX, Kind, Mode, Name, Namespace, ObjectId, Roster, Settings, Time,
+    Values,
 };
 
 /// An override that reaches further ahead is more likely a mistake than an emergency.
@@ -21,8 +21,8 @@ pub(super) struct Case<'a> {
     namespace: Option<&'a Namespace>,
     /// The keys on the object and on its owner, nearest first.
     keys: Vec<(ObjectId, &'a Values)>,
-    /// Keys of which only an override counts.
-    overrides: Vec<(ObjectId, &'a Values)>,
+    /// When each override on those objects ends.
+    overrides: Vec<Time>,
     worst: Option<Verdict>,
     notes: Vec<String>,
     reads: Vec<Need>,
@@ -65,19 +65,54 @@ impl<'a> Case<'a> {
 
     /// Adds an object's keys, as further away than those added before.
     pub fn heed(&mut self, id: &ObjectId, settings: &'a Settings) {
-        self.keys.extend(settings.values().map(|values| (id.clone(), values)));
+        self.heed_lasting(id, settings);
+        self.overrides.extend(settings.allow_until());
+    }
+
+    fn heed_lasting(&mut self, id: &ObjectId, settings: &'a Settings) {
+        if let Some(keys) = settings.values() {
+            self.keys.push((id.clone(), keys));
+            self.note(id, keys);
+        }
     }
 
     /// Heeds the changed object's keys: as written if the review shows them, and otherwise as stored.
-    pub fn heed_object(&mut self, stored: &'a Settings) {
-        self.heed(&self.change.object, self.change.settings.as_ref().unwrap_or(stored));
+    pub fn heed_object(&mut self, stored: Option<&'a Settings>) {
+        let change = self.change;
+        change
+            .settings
+            .as_ref()
+            .or(stored)
+            .into_iter()
+            .for_each(|settings| self.heed_lasting(&change.object, settings));
+        self.heed_override_only(stored);
     }
 
-    /// Argo copies a Rollout's annotations to its ReplicaSets and never removes them, so on a ReplicaSet
-    /// that has an owner only an override counts, which expires by itself.
-    pub fn heed_override_only(&mut self, stored: &'a Settings) {
-        let values = self.change.settings.as_ref().unwrap_or(stored).values();
-        self.overrides.extend(values.map(|values| (self.change.object.clone(), values)));
+    /// An override counts if it is stored, even where this write drops it, and if this write brings it.
+    ///
+    /// Nothing else counts on a ReplicaSet that has an owner: Argo copies a Rollout's annotations there, and never
+    /// removes them.
+    pub fn heed_override_only(&mut self, stored: Option<&'a Settings>) {
+        let change = self.change;
+        let [old, new] = [&change.old_settings, &change.settings].map(|it| it.as_ref().and_then(Settings::allow_until));
+        // Only the cache knows whether a workload's override is a copy.
+        let may_be_a_copy = matches!(change.object.kind, Kind::ReplicaSet | Kind::Deployment);
+        let shown = if may_be_a_copy { [(new != old).then_some(new).flatten(), None] } else { [old, new] };
+        self.overrides.extend(shown.into_iter().flatten().chain(stored.and_then(Settings::allow_until)));
+        change
+            .settings
+            .as_ref()
+            .or(stored)
+            .and_then(Settings::values)
+            .into_iter()
+            .for_each(|keys| self.note(&change.object, keys));
+    }
+
+    /// Runs `judge`, and then drops the keys that it heeded.
+    pub fn apart(&mut self, judge: impl FnOnce(&mut Self)) {
+        let heeded = self.keys.len();
+        judge(self);
+        self.keys.truncate(heeded);
     }
 
     /// The nearest value of a lasting setting.
@@ -90,8 +125,26 @@ impl<'a> Case<'a> {
         Roster::new(self.evidence, backend, self.setting(|keys| keys.settle), self.now)
     }
 
+    pub fn is_set(&self, pick: impl Fn(&Values) -> Option<bool>) -> bool {
+        self.setting(pick) == Some(true)
+    }
+
+    /// Whether keys ask for more than one proven pod, and so outrank the guard's own guesses.
+    pub fn is_exacting(&self) -> bool {
+        self.is_set(|keys| keys.strict) || self.setting(|keys| keys.min_healthy).is_some()
+    }
+
+    /// Objects in another namespace never set this one's mode.
+    fn is_local(&self, id: &ObjectId) -> bool {
+        id.namespace == self.change.object.namespace
+    }
+
+    fn nearest_mode(&self) -> Option<Mode> {
+        self.keys.iter().filter(|(id, _)| self.is_local(id)).find_map(|(_, keys)| keys.mode)
+    }
+
     pub fn mode(&self) -> Mode {
-        self.setting(|keys| keys.mode).unwrap_or(self.policy.mode)
+        self.nearest_mode().or_else(|| keys_of(self.namespace?)?.mode).unwrap_or(self.policy.mode)
     }
 
     /// The object and its owner are nearest, then the backend's Service, the route and the namespace.
@@ -99,10 +152,12 @@ impl<'a> Case<'a> {
         let evidence = self.evidence;
         let services = backend.services.iter().filter_map(|id| Some((id, evidence.service(id)?.settings.values()?)));
         let route = route.and_then(|id| Some((id, evidence.route(id)?.settings.values()?)));
-        let mut mode = self.keys.iter().find_map(|(_, keys)| keys.mode);
-        for (id, keys) in services.chain(route).filter(|(id, _)| **id != self.change.object) {
-            mode = mode.or(keys.mode);
-            self.note(id, keys);
+        let mut mode = self.nearest_mode();
+        for (id, keys) in services.chain(route) {
+            if *id != self.change.object && self.is_local(id) {
+                mode = mode.or(keys.mode);
+                self.note(id, keys);
+            }
         }
         mode.unwrap_or_else(|| self.mode())
     }
@@ -118,23 +173,25 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Every object whose override would count.
-    fn overriders(&self) -> Vec<(ObjectId, &'a Values)> {
-        let own = &self.policy.namespace;
-        let namespaces = [(&self.change.object.namespace, self.namespace), (own, self.evidence.namespace(own))];
-        let namespaces = namespaces.into_iter().filter_map(|(name, namespace)| {
-            let keys = keys_of(namespace?)?;
-            Some((ObjectId::new(Kind::Namespace, name.clone(), name.clone()), keys))
-        });
-        self.overrides.iter().chain(&self.keys).cloned().chain(namespaces).collect()
+    /// The object's namespace and the guard's own, whose overrides count too.
+    fn namespaces(&self) -> impl Iterator<Item = (ObjectId, &'a Values)> + use<'a> {
+        let (own, evidence) = (&self.policy.namespace, self.evidence);
+        [&self.change.object.namespace, own].into_iter().filter_map(|name| {
+            Some((ObjectId::new(Kind::Namespace, name.clone(), name.clone()), keys_of(evidence.namespace(name)?)?))
+        })
+    }
+
+    /// When the overrides that are in force end, if any is.
+    pub fn overridden(&self) -> Option<Time> {
+        let ends = self.overrides.iter().copied().chain(self.namespaces().filter_map(|(_, keys)| keys.allow_until));
+        ends.filter(|until| self.now < *until && *until <= self.now + LONGEST_OVERRIDE).max()
     }
 
     fn waive(&self, verdict: &mut Verdict) {
-        if !verdict.action.denies() {
+        if verdict.action < Action::Keep {
             return;
         }
-        let ends = self.overriders().into_iter().filter_map(|(_, keys)| keys.allow_until);
-        if let Some(until) = ends.filter(|until| self.now < *until && *until <= self.now + LONGEST_OVERRIDE).max() {
+        if let Some(until) = self.overridden() {
             verdict.waive(Waiver::Override { until });
         } else if verdict.reason == Reason::EvidenceUnavailable && self.policy.on_unknown == OnUnknown::Allow {
             verdict.waive(Waiver::OnUnknown);
@@ -156,9 +213,13 @@ impl<'a> Case<'a> {
         self.find(Verdict::new(Action::Allow, reason, self.mode()));
     }
 
+    pub fn warn_unparsable(&mut self, cause: &Name) {
+        self.find(Verdict::new(Action::Warn, Reason::Unparsable, self.mode()).with(Detail::Cause(cause.clone())));
+    }
+
     /// Whether the cache has the very object that the review is about. If not, that is to be confirmed.
     pub fn is_stored(&mut self) -> bool {
-        let stored = self.evidence.uid(&self.change.object) == Some(&self.change.uid);
+        let stored = self.evidence.is_stored(&self.change.object, &self.change.uid);
         self.must_confirm |= !stored;
         self.rest_on(self.change.object.clone());
         stored
@@ -172,7 +233,21 @@ impl<'a> Case<'a> {
         let evidence = self.evidence;
         let divided = matches!(backend.id, BackendId::Service { subset: Some(_), .. });
         let subsets = backend.services.iter().filter(|_| divided).flat_map(|service| evidence.subset_rules(service));
-        backend.services.iter().chain(backend.routes()).chain(subsets).for_each(|id| self.rest_on(id.clone()));
+        let roots = backend.routes().flat_map(|route| evidence.roots_of(route));
+        backend
+            .services
+            .iter()
+            .chain(backend.routes())
+            .chain(roots)
+            .chain(subsets)
+            .for_each(|id| self.rest_on(id.clone()));
+        for (id, route) in backend.routes().filter_map(|id| Some((id, evidence.route(id)?))) {
+            let ungranted =
+                |service: &&ObjectId| evidence.grants_for(id, route, service).is_some_and(|it| it.is_empty());
+            for service in backend.services.iter().filter(ungranted) {
+                self.rest_on(ObjectId::every(Kind::ReferenceGrant, &service.namespace));
+            }
+        }
         let may_be_bridged = |service: &&ObjectId| {
             evidence.namespace(&service.namespace).is_some_and(|namespace| {
                 !namespace.departures(&service.name).is_empty() || namespace.bridges_of(&service.name).next().is_some()
@@ -215,26 +290,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// A rule that sends everything to a Rollout's or Canary's test Service, and that is not the
-    /// controller's own. People look at it; it does not carry production traffic.
-    pub fn is_test_entrance(&self, backend: &Backend, lane: &Lane, rollout: Option<&Rollout>) -> bool {
-        let ([service], 1, None) = (backend.services.as_slice(), lane.width, &lane.unparsable) else { return false };
-        let Some(namespace) = self.evidence.namespace(&service.namespace) else { return false };
-        let manages = |rollout: &Rollout| lane.rule_name.as_ref().is_some_and(|it| rollout.managed_rules.contains(it));
-        if let BackendId::Service { subset: Some(subset), .. } = &backend.id {
-            return rollout.is_some_and(|it| it.canary_subset.as_ref() == Some(subset) && !manages(it));
-        }
-        if let Some((_, _, rollout)) = namespace.rollout_naming(&service.name) {
-            return !rollout.main_services.contains(&service.name) && !manages(rollout);
-        }
-        service.name.strip_suffix("-canary").is_some_and(|apex| {
-            namespace.canaries().any(|(_, canary)| canary.apex == apex)
-                && lane.route.as_ref().is_none_or(|route| route.name != apex)
-        })
-    }
-
     pub fn conclude(mut self) -> Step {
-        for (id, keys) in self.overriders() {
+        for (id, keys) in self.namespaces() {
             self.note(&id, keys);
         }
         let mut verdict =
@@ -248,8 +305,10 @@ impl<'a> Case<'a> {
             needs.append(&mut self.last_reads);
         }
         let mut owed = None;
-        // The cache may be behind in the writer's favour too, so an objection is checked as well.
-        let objects = verdict.action >= Action::Keep && !self.change.checked;
+        // The cache may be behind in the writer's favour too, so an objection is checked as well. So is an override
+        // that lifts one, which may just have been revoked.
+        let lifted = matches!(verdict.waiver, Some(Waiver::Override { .. }));
+        let objects = (verdict.action >= Action::Keep || lifted) && !self.change.checked;
         if objects {
             self.rest_on(self.change.object.its_namespace());
             self.rest_on(ObjectId::new(Kind::Namespace, self.policy.namespace.clone(), self.policy.namespace.clone()));

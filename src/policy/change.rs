@@ -1,7 +1,7 @@
 //! A write that awaits a verdict, and what a policy may ask for before it gives one.
 
 use super::Verdict;
-use crate::evidence::{Labels, Name, ObjectId, Read, Route, ServicePort, Settings, Time};
+use crate::evidence::{Kind, Labels, Name, ObjectId, Port, Read, Route, Service, ServicePort, Settings, Subsets, Time};
 
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -10,11 +10,15 @@ pub struct Change {
     pub write: Write,
     /// The object's keys as this write leaves them. A Scale does not show them.
     pub settings: Option<Settings>,
+    /// Its keys before the write, if the review shows them.
+    pub old_settings: Option<Settings>,
     /// A Service's ports as this write leaves them.
     pub ports: Vec<ServicePort>,
     pub user: Name,
     /// Nothing will be stored, so nothing is reserved or bridged.
     pub dry_run: bool,
+    /// A client's dry run. It may be one of a set, and name objects that the others would create.
+    pub preview: bool,
     /// It came through the mutating webhook, which asks only whether something is to be kept.
     pub mutating: bool,
     /// Since when the same write has been denied.
@@ -34,6 +38,8 @@ impl Change {
             uid,
             write,
             settings: None,
+            old_settings: None,
+            preview: false,
             ports: Vec::new(),
             checked: false,
             user: Name::default(),
@@ -43,6 +49,11 @@ impl Change {
             met: Vec::new(),
             unreadable: Vec::new(),
         }
+    }
+
+    /// Whether it lowers a Deployment's or Rollout's replicas, but not to zero.
+    pub(super) fn shrinks_an_owner(&self) -> bool {
+        self.object.kind != Kind::ReplicaSet && matches!(self.write, Write::Scale { to: 1.., .. })
     }
 
     pub(super) fn has_read(&self, wanted: &Read) -> bool {
@@ -69,6 +80,23 @@ pub enum Write {
     },
     /// A write of a kind that the guard judges, in a shape that it cannot read.
     Malformed(Name),
+    /// An edit to a Service's ports or type.
+    Ports {
+        old: Box<Service>,
+        new: Box<Service>,
+    },
+    /// An edit to a DestinationRule.
+    Subsets {
+        old: Subsets,
+        new: Subsets,
+    },
+    /// A TargetGroupBinding is pointed at another Service or port.
+    Rebind {
+        service: Name,
+        port: Option<Port>,
+    },
+    /// It stores a field that the guard cannot interpret.
+    Unparsable(Name),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,6 +106,8 @@ pub struct RouteEdit {
     /// The labels and annotations that the write adds or changes.
     pub labels: Labels,
     pub annotations: Labels,
+    /// The stored object has none of the marks that Flagger leaves on a route that it writes.
+    pub never_flaggers: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

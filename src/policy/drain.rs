@@ -1,6 +1,6 @@
 //! Whether a pod that is being deleted may stop serving: the answer that its sidecar waits for.
 
-use super::pods::{backends_near, settle_of};
+use super::pods::{backends_near, setting_of};
 use crate::evidence::{Aspect, Evidence, Linger, Member, ObjectId, Pod, Read, Roster, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Release {
 
 pub fn drain(id: &ObjectId, pod: &Pod, evidence: &Evidence, now: Time) -> Drain {
     let member = Member { pod, namespace: &id.namespace };
-    let settle = settle_of(evidence, member);
+    let settle = setting_of(evidence, member, |keys| keys.settle);
 
     let (mut release, mut waiting, mut reads) = (Release::Unguarded, false, Vec::new());
     for backend in backends_near(evidence, &id.namespace, &[member], Vec::new()) {

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Write, from_fn};
 use std::time::Duration;
 
-use super::{Action, Detail, Grounds, Intent, Kept, Reason, Trouble, Verdict, Waiver};
-use crate::evidence::{Kind, Lag, Linger, Mode, ObjectId, Router, Time, clip};
+use super::{Action, Detail, Grounds, Intent, Kept, Missing, Reason, Trouble, Verdict, Waiver};
+use crate::evidence::{Kind, Lag, Linger, Mode, ObjectId, Router, Time, clip, excerpt};
 
 /// An Event's message may have 1,024 bytes, and the way out must always fit.
 const LONGEST_EXPLANATION: usize = 800;
@@ -45,7 +45,44 @@ impl Verdict {
             Some(_) => Ok(()),
             None => write!(f, " {advice}"),
         };
+        let moves_weight = grounds.route.as_ref() == Some(object) && pods.taken == 0;
         match (self.reason, &self.detail) {
+            (_, Detail::Missing(missing)) => {
+                match moves_weight {
+                    true => write!(f, "{gains}, but {}.", lack(missing)),
+                    false => write!(f, "This would leave {backend} no pod, because {}. {traffic}", lack(missing)),
+                }?;
+                match self.reason {
+                    Reason::TrafficLeaving => advise(f, &clears(grounds, now)),
+                    _ => advise(f, &remedy(missing, moves_weight)),
+                }
+            }
+            (_, Detail::Flipped { until }) => {
+                write!(f, "{gains}, which was pointed at other pods less than {} ago.", span(grounds.settle))?;
+                write!(f, " Proxies learn weights sooner than endpoints.")?;
+                advise(f, &clears_at(*until, grounds.router, now))
+            }
+            (_, Detail::NewTargets) => write!(
+                f,
+                "This replaces every target of {backend}, and requests will fail until the new ones are healthy. \
+                 {traffic} To avoid that, bring up a second target group and move the weight to it."
+            ),
+            (_, Detail::Listener) => write!(
+                f,
+                "This deletes the NLB listener of {object} that sends to {backend}, and its connections with it."
+            ),
+            (_, Detail::Moved(fields)) => write!(
+                f,
+                "Changing {} takes {object} off the load balancer, gateway or target groups that serve it now. Requests \
+                 for {backend} will fail until the new ones are healthy and DNS points at them. To avoid that, create \
+                 a second route, and delete this one once the traffic has moved.",
+                clip(&fields.join(" and "), 200)
+            ),
+            (Reason::NoWeight, _) => write!(
+                f,
+                "{object} leaves a rule that sends to {backend} with no weight on any backend. Its requests will get an \
+                 error, or go where nobody chose."
+            ),
             (Reason::NoTraffic, _) => write!(f, "No traffic can reach {backend}."),
             (Reason::NoWorse, _) => write!(f, "It takes no serving pod from {backend}."),
             (Reason::CapacityRemains, _) => write!(f, "{backend} keeps {}.", plural(pods.remaining, "proven pod")),
@@ -60,13 +97,29 @@ impl Verdict {
                 advise(f, &clears(grounds, now))
             }
             (Reason::ReplacementsRegistering, _) => {
-                match pods.taken {
-                    0 => write!(f, "{gains}, which has no healthy pod yet."),
+                match (pods.taken, pods.remaining) {
+                    (0, 0) => write!(f, "{gains}, which has no healthy pod yet."),
+                    (0, has) => {
+                        write!(f, "{gains}, which has {has} of the {} it needs.", plural(pods.needed, "healthy pod"))
+                    }
                     _ => write!(f, "{takes}"),
                 }?;
                 write!(f, " It has {} still registering.", plural(pods.registering, "new pod"))?;
                 advise(f, &"This clears when the load balancer reports them healthy.")
             }
+            (Reason::BelowFloor, _) if moves_weight => write!(
+                f,
+                "{gains}, which has {}, and kube-belay.io/min-healthy asks for {}. Add pods first, or lower it.",
+                plural(pods.remaining, "healthy pod"),
+                pods.needed
+            ),
+            (Reason::BelowFloor, _) if self.action == Action::Warn && self.waiver.is_none() => write!(
+                f,
+                "{name} shrinks to leave {backend} {}, where kube-belay.io/min-healthy asked for {} until now. A count \
+                 will keep the pods; a percentage is of the new replicas, and will not.",
+                plural(pods.remaining, "pod"),
+                pods.needed
+            ),
             (Reason::BelowFloor, _) => write!(
                 f,
                 "{name} would leave {backend} {}, and kube-belay.io/min-healthy asks for {}. Add pods first, or lower it.",
@@ -74,11 +127,11 @@ impl Verdict {
                 pods.needed
             ),
             (Reason::Intended, Detail::Intent(intent)) => {
-                write!(
-                    f,
-                    "{takes} {traffic} Requests may fail; this is taken as intended because {}.",
-                    purpose(*intent)
-                )
+                match moves_weight {
+                    true => write!(f, "{gains}, which has no pod."),
+                    false => write!(f, "{takes} {traffic}"),
+                }?;
+                write!(f, " Requests may fail; this is taken as intended because {}.", purpose(*intent))
             }
             (Reason::LastPods, Detail::Drift { service, missing }) => write!(
                 f,
@@ -89,8 +142,8 @@ impl Verdict {
                 write!(f, "{takes} {traffic}")?;
                 advise(
                     f,
-                    &"Move the traffic away or bring up healthy replacements first, or set \
-                      kube-belay.io/allow-zero=true on the owner if it may be empty.",
+                    &"Take two steps. Move the traffic away, remove the route or bring up healthy replacements first, and \
+                      scale down afterwards. If it may be empty, set kube-belay.io/allow-zero=true on the owner.",
                 )
             }
             (Reason::ColdFlip, _) if self.action == Action::Bridge => write!(
@@ -117,13 +170,26 @@ impl Verdict {
                  healthy. To avoid that, add it at weight 0 first."
             ),
             (Reason::EmptyBackend, Detail::Unhealthy) => {
-                write!(f, "{gains}, whose pods all fail the load balancer's health check. Mend them first.")
+                write!(
+                    f,
+                    "{gains}, whose pods all fail the load balancer's health check, or are in a zone that it does not use."
+                )?;
+                advise(f, &"Mend them first.")
             }
-            (Reason::EmptyBackend, _) => write!(f, "{gains}, which has no Ready pod to stay. Bring its pods up first."),
+            (Reason::EmptyBackend, _) => {
+                write!(f, "{gains}, which has no Ready pod to stay.")?;
+                advise(f, &"Take two steps: first bring its pods up, and then send it traffic.")
+            }
             (Reason::EvidenceUnavailable, Detail::Cause(cause)) => {
                 write!(f, "The guard cannot tell whether this is safe for {backend}: {cause}.")?;
                 advise(f, &"This clears once that is mended.")
             }
+            (Reason::RoutedDelete, _) if object.kind == Kind::Canary => write!(
+                f,
+                "Deleting {object} deletes Flagger's primary pods, Services and route, and so breaks the path through \
+                 {backend}. The target stays at 0 replicas unless revertOnDeletion is set, and even then the primary \
+                 goes before proxies follow."
+            ),
             (Reason::RoutedDelete, _) => write!(f, "Deleting {object} breaks the path through {backend}. {traffic}"),
             (Reason::LabelDrift, Detail::Drift { service, missing }) => write!(
                 f,
@@ -151,6 +217,10 @@ impl Verdict {
                     _ => " This write overwrites it.",
                 };
                 write!(f, "{by} owns {what} of {object}.{outcome}")
+            }
+            (_, Detail::Missing(missing)) => {
+                write!(f, "{object} would drop requests that are served now, because {}.", lack(missing))?;
+                self.waiver.map_or_else(|| write!(f, " {}", remedy(missing, true)), |_| Ok(()))
             }
             (Reason::Unparsable, Detail::Cause(cause)) => write!(
                 f,
@@ -266,6 +336,34 @@ fn lingering(grounds: &Grounds, now: Time) -> impl Display {
     })
 }
 
+fn lack(missing: &Missing) -> impl Display {
+    from_fn(move |f| match missing {
+        Missing::Service => write!(f, "there is no such Service"),
+        Missing::Port(port) => write!(f, "the Service would have no port {}", excerpt(&port.to_string())),
+        Missing::PodPort(name) => {
+            write!(f, "the Service's targetPort is {name}, and the pods have no port of that name")
+        }
+        Missing::NodePort => write!(f, "its targets are instances, and the Service would have no node port"),
+        Missing::Subset => write!(f, "no DestinationRule would define that subset"),
+        Missing::Pods(labels) => write!(f, "no Ready pod has {}", clip(&labels.to_string(), 200)),
+        Missing::Delegate(id) => write!(f, "there is no {} to delegate to", excerpt(&id.to_string())),
+        Missing::Grant => write!(f, "no ReferenceGrant in that namespace lets the route refer to it"),
+        Missing::TargetGroup => write!(f, "ELBv2 says that there is no such target group"),
+    })
+}
+
+fn remedy(missing: &Missing, moves_weight: bool) -> &'static str {
+    match missing {
+        Missing::PodPort(_) => {
+            "Take two steps: name the port in the pods first, and make this change once they are Ready."
+        }
+        Missing::Pods(_) => "Take two steps: first bring those pods up, and then make this change.",
+        Missing::Service => "Take two steps: first create the Service and its pods, and then send it traffic.",
+        _ if moves_weight => "Take two steps: first create it, and then send it traffic.",
+        _ => "Take two steps: first move the traffic off it, and then make this change.",
+    }
+}
+
 fn purpose(intent: Intent) -> &'static str {
     match intent {
         Intent::AllowZero => "kube-belay.io/allow-zero is set",
@@ -274,6 +372,7 @@ fn purpose(intent: Intent) -> &'static str {
         Intent::OwnerAtZero => "its owner already wants no pods",
         Intent::Strategy => "its owner's strategy permits the gap",
         Intent::NoCanaryPods => "the Rollout's step asks for no canary pods",
+        Intent::FlipFollows => "Argo does not steer this rule, and flips its stable Service only after this scale-down",
     }
 }
 
@@ -285,6 +384,8 @@ fn excuse(waiver: Waiver) -> String {
         Waiver::TestEntrance => "the rule is a test entrance".into(),
         Waiver::OnUnknown => "--on-unknown is allow".into(),
         Waiver::BridgesOff => "bridges are off, and a denial would wedge the rollout".into(),
+        Waiver::Controller => "a denial would wedge the controller that writes it".into(),
+        Waiver::Preview => "it is a dry run, and the same commit may create what is missing".into(),
     }
 }
 

@@ -5,13 +5,19 @@ mod bridge;
 mod case;
 mod change;
 mod drain;
+mod emptied;
+mod entrance;
+mod gainer;
 mod message;
 mod overwrite;
+mod owners;
 mod pods;
+mod ports;
 mod route;
 mod scale_down;
 mod selector;
 mod subject;
+mod subsets;
 mod teardown;
 #[cfg(test)]
 mod tests;
@@ -28,7 +34,7 @@ pub use self::change::{Change, Need, RouteEdit, Step, Write};
 pub use self::drain::{Drain, Release, drain};
 pub use self::message::brief;
 use self::subject::Subject;
-pub use self::verdict::{Action, Count, Detail, Grounds, Intent, Kept, Reason, Verdict, Waiver};
+pub use self::verdict::{Action, Count, Detail, Grounds, Intent, Kept, Missing, Reason, Verdict, Waiver};
 use crate::evidence::{Evidence, Kind, Mode, Name, Namespace, Time};
 
 /// KEDA's operator, as its Helm chart and manifests name it.
@@ -70,6 +76,7 @@ impl Policy {
         let mut case = Case::new(self, change, evidence, now);
         match &change.write {
             _ if case.namespace().is_some_and(Namespace::is_terminating) => case.allow(Reason::Teardown),
+            Write::Scale { from, to } if change.shrinks_an_owner() => owners::judge_decrease(&mut case, *from, *to),
             Write::Scale { to, .. } => {
                 if let Some(subject) = Subject::find(&mut case) {
                     scale_down::judge(&mut case, &subject, *to);
@@ -77,7 +84,14 @@ impl Policy {
             }
             Write::Selector { old, new } => selector::judge(&mut case, old, new),
             Write::Route(edit) => route::judge(&mut case, edit),
+            Write::Ports { old, new } => ports::judge(&mut case, old, new),
+            Write::Rebind { service, port } => ports::judge_rebind(&mut case, service, port.as_ref()),
+            Write::Subsets { old, new } => subsets::judge(&mut case, old, new),
             Write::Delete => teardown::judge_delete(&mut case),
+            Write::Unparsable(cause) => {
+                case.heed_object(None);
+                case.warn_unparsable(cause);
+            }
             Write::Template { old, new } => teardown::judge_template(&mut case, old, new),
             Write::Malformed(cause) => return Step::Done(self.judge_blind(change, cause, evidence, now)),
         }
@@ -87,9 +101,11 @@ impl Policy {
     /// The verdict when the write or the cluster cannot be read at all.
     pub fn judge_blind(&self, change: &Change, cause: &Name, evidence: &Evidence, now: Time) -> Verdict {
         let mut case = Case::new(self, change, evidence, now);
-        change.settings.iter().for_each(|settings| case.heed(&change.object, settings));
+        let shown = change.settings.iter().chain(&change.old_settings);
+        shown.for_each(|settings| case.heed(&change.object, settings));
         let can_be_denied = match change.write {
-            Write::Template { .. } => false,
+            Write::Template { .. } | Write::Unparsable(_) => false,
+            Write::Scale { .. } => !change.shrinks_an_owner(),
             Write::Delete => change.object.kind == Kind::ReplicaSet,
             _ => !change.mutating,
         };

@@ -1,9 +1,12 @@
 //! Counting the pods that a write takes away, and those that it can rely on.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
-use crate::evidence::{Backend, Evidence, Kind, Labels, Member, Name, Namespace, ObjectId, Pod, PodUid, Roster, Time};
+use super::owners::owner_of;
+use crate::evidence::{
+    Backend, Evidence, Kind, Labels, Member, Name, Namespace, ObjectId, Pod, PodUid, Roster, Settings, Time, Values,
+    Workload,
+};
 
 /// Splits a ReplicaSet's pods into those that go and the `keep` that stay, assuming the worst: unready pods
 /// go first, as they do in Kubernetes, and then the ones that `matter` most.
@@ -113,14 +116,15 @@ pub(super) fn backends_near<'a>(
     backends
 }
 
-/// The settle time that a pod's owner or namespace sets, for judgements that no write asks for.
-pub(super) fn settle_of(evidence: &Evidence, member: Member<'_>) -> Option<Duration> {
-    let owner = evidence.namespace(member.namespace).and_then(|namespace| {
-        let replica_set = namespace.replica_set(member.pod.replica_set.as_ref()?)?;
-        Some(namespace.owner_of(replica_set).map_or(&replica_set.workload, |owner| &owner.workload))
-    });
-    let keys = owner.map(|owner| &owner.settings).into_iter().chain(evidence.namespace_settings(member.namespace));
-    keys.filter_map(|settings| settings.values()).find_map(|keys| keys.settle)
+/// The workload whose keys count for a pod, in judgements that no write asks for.
+pub(super) fn workload_of<'a>(evidence: &'a Evidence, member: Member<'_>) -> Option<&'a Workload> {
+    Some(owner_of(evidence.namespace(member.namespace)?, member.pod)?.2)
+}
+
+/// What that workload, or else the pod's namespace, sets a key to.
+pub(super) fn setting_of<T>(evidence: &Evidence, member: Member<'_>, pick: impl Fn(&Values) -> Option<T>) -> Option<T> {
+    let own = workload_of(evidence, member).map(|workload| &workload.settings);
+    own.into_iter().chain(evidence.namespace_settings(member.namespace)).filter_map(Settings::values).find_map(pick)
 }
 
 /// Whether a backend has any pod that may serve.

@@ -1,61 +1,81 @@
-//! Route changes: updates that move weight from one backend to another.
+//! Route changes: which backends gain weight in an update, and which lose it. `gainer` has the table.
 
-use super::case::{Case, unavailable};
-use super::pods::{any_may_serve, count, proven};
-use super::{Action, Count, Detail, Grounds, Reason, RouteEdit, Verdict, overwrite};
-use crate::evidence::{
-    Backend, BackendId, Departed, Destination, Health, Kind, Lane, Member, Mode, Roster, Rule, Shares, Upstream,
-};
-
-/// How a backend stands that is about to get more traffic.
-struct Gainer {
-    visible: bool,
-    pods: Count,
-    containers_ready: bool,
-    /// Its group is created, or first health-checked, by this write.
-    unchecked: bool,
-}
-
-/// The table, after `overwrite` and `no-worse`.
-fn row(gainer: &Gainer) -> (Action, Reason) {
-    if gainer.pods.remaining > 0 || !gainer.visible {
-        (Action::Allow, Reason::CapacityRemains)
-    } else if gainer.containers_ready && gainer.unchecked {
-        (Action::Warn, Reason::NoTargetGroup)
-    } else if gainer.pods.registering > 0 {
-        (Action::Hold, Reason::ReplacementsRegistering)
-    } else {
-        (Action::Refuse, Reason::EmptyBackend)
-    }
-}
+use super::case::Case;
+use super::gainer::{self, Shift};
+use super::pods::any_may_serve;
+use super::teardown::warn_if_routed;
+use super::{Action, Detail, Missing, Reason, RouteEdit, Verdict, Waiver, overwrite};
+use crate::evidence::{Backend, Destination, Kind, ObjectId, Roster, Route, Rule, Stage};
 
 pub(super) fn judge<'a>(case: &mut Case<'a>, edit: &'a RouteEdit) {
-    let id = &case.change.object;
+    let (id, evidence) = (&case.change.object, case.evidence);
     if !case.is_stored() {
         return;
     }
-    case.heed_object(&edit.new.settings);
+    // A hold is judged again without the review's keys, and then the stored ones count.
+    case.heed_object(evidence.route(id).map(|route| &route.settings));
     if overwrite::of_route(case, edit) || case.change.mutating {
         return;
     }
-    let mut moves_weight = false;
+    evidence.roots_of(id).iter().for_each(|root| case.rest_on(root.clone()));
+    let (before, attached) = (evidence.in_effect(id, &edit.old), evidence.is_attached(id, &edit.new));
+    let mut matters = warn_if_moved(case, edit);
     for rule in &edit.new.rules {
         // A rule for requests that no rule matched before takes nothing from anyone.
-        let old = edit.old.rules.iter().find(|old| old.id == rule.id);
+        let old = before.rules.iter().find(|old| old.id == rule.id);
         match (&rule.unparsable, old) {
             (Some(cause), _) if old.is_none_or(|old| old.unparsable.as_ref() != Some(cause)) => {
-                moves_weight = true;
-                case.find(
-                    Verdict::new(Action::Warn, Reason::Unparsable, case.mode()).with(Detail::Cause(cause.clone())),
-                );
+                matters = true;
+                case.warn_unparsable(cause);
             }
-            (None, Some(old)) => moves_weight |= judge_rule(case, edit, old, rule),
+            (None, Some(old)) if attached && rule.weightless => matters |= warn_of_no_weight(case, edit, old),
+            (None, Some(old)) if attached => matters |= judge_rule(case, edit, old, rule),
             _ => {}
         }
     }
-    if !moves_weight && (id.kind != Kind::Ingress || edit.new.for_elb) {
+    if !matters && (id.kind != Kind::Ingress || edit.new.for_elb) {
         case.allow(Reason::NoWorse);
     }
+}
+
+/// The backends of a route's rules.
+pub(super) fn backends_of<'a>(case: &Case<'a>, route: &Route, rules: &[Rule]) -> Vec<&'a Backend> {
+    let (id, evidence) = (&case.change.object, case.evidence);
+    let destinations = rules.iter().flat_map(|rule| destinations_of(case, rule).unwrap_or_default());
+    let mut ids: Vec<_> = destinations.flat_map(|it| evidence.resolve(id, route, &it.to)).collect();
+    ids.sort();
+    ids.dedup();
+    ids.iter().filter_map(|id| evidence.backend(id)).collect()
+}
+
+/// A rule's destinations, or the most that any rule of its delegate gives each. Fails with a delegate that is absent.
+fn destinations_of(case: &Case<'_>, rule: &Rule) -> Result<Vec<Destination>, ObjectId> {
+    let Some(delegate) = &rule.delegate else { return Ok(rule.destinations.clone()) };
+    let rules = &case.evidence.as_written(delegate).ok_or_else(|| delegate.clone())?.rules;
+    let mut merged: Vec<Destination> = Vec::new();
+    for destination in rules.iter().flat_map(|rule| &rule.destinations) {
+        match merged.iter_mut().find(|other| other.to == destination.to) {
+            Some(other) => other.share = other.share.max(destination.share),
+            None => merged.push(destination.clone()),
+        }
+    }
+    Ok(merged)
+}
+
+fn warn_if_moved(case: &mut Case<'_>, edit: &RouteEdit) -> bool {
+    let fields: Vec<_> = edit.old.placement.missing_from(&edit.new.placement).map(|(field, _)| field.clone()).collect();
+    let backends = if fields.is_empty() { Vec::new() } else { backends_of(case, &edit.old, &edit.old.rules) };
+    let detail = Detail::Moved(fields);
+    backends.iter().for_each(|backend| warn_if_routed(case, backend, Reason::RouteMoved, &detail));
+    !backends.is_empty()
+}
+
+fn warn_of_no_weight(case: &mut Case<'_>, edit: &RouteEdit, old: &Rule) -> bool {
+    let mut backends =
+        if old.weightless { Vec::new() } else { backends_of(case, &edit.old, std::slice::from_ref(old)) };
+    backends.retain(|backend| any_may_serve(&case.roster(backend)));
+    backends.iter().for_each(|backend| warn_if_routed(case, backend, Reason::NoWeight, &Detail::None));
+    !backends.is_empty()
 }
 
 /// Whether the rule takes traffic from pods that may serve it.
@@ -64,19 +84,28 @@ fn judge_rule<'a>(case: &mut Case<'a>, edit: &'a RouteEdit, old: &Rule, new: &Ru
     // What an unparsable rule leaves live is in the cache.
     let stored = evidence.route(id).and_then(|route| route.rules.iter().find(|rule| rule.id == old.id));
     let (old, was_broken) = if old.unparsable.is_some() { (stored.unwrap_or(old), true) } else { (old, false) };
-    let falling: Vec<_> = old.destinations.iter().filter(|it| it.share > new.share_of(&it.to)).collect();
-    let rising: Vec<_> = new.destinations.iter().filter(|it| it.share > old.share_of(&it.to)).collect();
-    let rising = if was_broken { new.destinations.iter().filter(|it| !it.share.is_none()).collect() } else { rising };
+    if new.delegate.is_some() && new.delegate == old.delegate {
+        return false;
+    }
+    old.delegate.iter().chain(&new.delegate).for_each(|delegate| case.rest_on(delegate.clone()));
+    let (after, absent) = match destinations_of(case, new) {
+        Ok(destinations) => (destinations, None),
+        Err(delegate) => (Vec::new(), Some(delegate)),
+    };
+    let [before, after] = [destinations_of(case, old).unwrap_or_default(), after]
+        .map(|destinations| Rule { destinations, ..Rule::default() });
+    let rises = |it: &&Destination| if was_broken { !it.share.is_none() } else { it.share > before.share_of(&it.to) };
+    let rising: Vec<_> = after.destinations.iter().filter(rises).collect();
+    if rising.is_empty() && absent.is_none() {
+        return false;
+    }
 
     let mut outside = false;
     let mut losers = Vec::new();
-    for destination in falling {
+    for destination in before.destinations.iter().filter(|it| it.share > after.share_of(&it.to)) {
         let ids = evidence.resolve(id, &edit.old, &destination.to);
         outside |= ids.is_empty() && destination.to.service().is_none();
         losers.extend(ids.iter().filter_map(|id| evidence.backend(id)).map(|backend| case.roster(backend)));
-    }
-    if rising.is_empty() {
-        return false;
     }
     case.must_confirm |= outside || !losers.is_empty();
     let serves = |loser: &Roster<'_>| any_may_serve(loser) || (!loser.is_visible() && loser.has_service());
@@ -86,87 +115,24 @@ fn judge_rule<'a>(case: &mut Case<'a>, edit: &'a RouteEdit, old: &Rule, new: &Ru
         return false;
     }
 
-    for destination in rising {
-        let ids = evidence.resolve(id, &edit.new, &destination.to);
-        let needs_group = !id.kind.is_timer_only() || losers.iter().any(|loser| loser.backend.group.is_some());
-        let unbound = needs_group && !ids.iter().any(|id| matches!(id, BackendId::Group(_)));
-        let known: Vec<_> = ids.iter().filter_map(|id| evidence.backend(id)).collect();
-        match &destination.to {
-            // No route has named it before, or it has no target group yet.
-            Upstream::Service { service, subset, .. } if known.is_empty() => {
-                let id = BackendId::Service { service: service.clone(), subset: subset.clone() };
-                let backend = Backend { id, services: vec![service.clone()], lanes: Vec::new(), group: None };
-                judge_gainer(case, &backend, destination, &losers, unbound);
-            }
-            _ if known.is_empty() => case.allow(Reason::CapacityRemains),
-            _ => known.into_iter().for_each(|backend| judge_gainer(case, backend, destination, &losers, unbound)),
+    if let Some(delegate) = absent {
+        let mut verdict = Verdict::new(Action::Refuse, Reason::EmptyBackend, case.mode());
+        if case.change.preview {
+            verdict.waive(Waiver::Preview);
         }
+        case.find(verdict.with(Detail::Missing(Missing::Delegate(delegate))));
+    }
+    for to in rising {
+        let unrefusable = is_unrefusable(case, edit, to);
+        gainer::judge(case, &Shift { route: &edit.new, to, losers: &losers, unrefusable });
     }
     true
 }
 
-/// A pod that was registering at the latest reading may be healthy by now.
-fn fails_open(roster: &Roster<'_>) -> bool {
-    let registering = |reading| roster.members().into_iter().any(|member| roster.is_registering(member, reading));
-    roster.fresh().is_some_and(|targets| targets.healthy == 0 && !registering(Some(targets)))
-}
-
-fn judge_gainer(case: &mut Case<'_>, backend: &Backend, to: &Destination, losers: &[Roster<'_>], unbound: bool) {
-    let (id, evidence) = (&case.change.object, case.evidence);
-    let mode = case.mode_for(backend, None);
-    if mode == Mode::Off {
-        return case.find(Verdict::new(Action::Allow, Reason::ModeOff, mode));
-    }
-    let roster = Roster::new(evidence, backend, case.setting(|keys| keys.settle), case.now);
-    let mut selected = roster.members();
-    selected.retain(|member| roster.selects(*member) && !member.pod.terminating);
-    let containers_ready = selected.iter().any(|member| member.pod.containers_ready);
-    let reading = roster.fresh();
-    let lacks_health = roster.has_ip_targets() && containers_ready && reading.is_none();
-
-    let unnamed = backend.group.is_some() && !backend.lanes.iter().any(|lane| lane.named);
-    let healthy = |member: Member<'_>| roster.health(member.pod) >= Some(Health::Unchecked);
-    let none_healthy = reading.is_some() && !selected.iter().any(|member| healthy(*member));
-    let unchecked = unbound || (unnamed && none_healthy);
-    // Failing open is no worse only if the backends that lose the traffic are failing open too.
-    let must_be_healthy = none_healthy && !losers.iter().all(fails_open);
-    let sound = |it: Member<'_>| roster.selects(it) && roster.is_sound(it.pod, reading) && !must_be_healthy;
-    let remaining = proven(evidence, if unchecked { &[] } else { &selected }, sound, case.now);
-    let registering = count(&selected, |member| roster.is_registering(member, reading));
-    let gainer = Gainer {
-        // To Istio, a host without a Service may be a ServiceEntry or another cluster's.
-        visible: roster.is_visible() || !(roster.has_service() || id.kind == Kind::VirtualService),
-        pods: Count { remaining: remaining.count, registering, ..Count::default() },
-        containers_ready,
-        unchecked,
-    };
-    let (action, reason) = row(&gainer);
-
-    if lacks_health {
-        case.ask_health(&roster);
-    } else if action != Action::Allow && containers_ready {
-        case.ask_health_again(&roster);
-    }
-    if unnamed && none_healthy && !backend.rules_are_fresh(case.now) {
-        case.ask_rules(backend);
-    }
-    let failing = reason == Reason::EmptyBackend && must_be_healthy && selected.iter().any(|member| member.pod.ready);
-    if failing {
-        losers.iter().filter(|it| it.has_ip_targets() && it.fresh().is_none()).for_each(|it| case.ask_health(it));
-    }
-    case.rest_on_backend(backend);
-    remaining.rests_on.into_iter().for_each(|id| case.rest_on(id));
-
-    // With AWS unreadable, readiness has to do: unless these pods were picked too lately to be registered.
-    let just_flipped = backend.services.iter().any(|service| {
-        let departures = evidence.namespace(&service.namespace).map_or(&[][..], |it| it.departures(&service.name));
-        let mut flips = departures.iter().filter(|it| matches!(it.who, Departed::Selector(_) | Departed::Unknown));
-        flips.any(|flip| case.now < flip.at + roster.settle)
-    });
-    let verdict =
-        if lacks_health && just_flipped { unavailable(backend, mode) } else { Verdict::new(action, reason, mode) };
-    let lane = Lane { route: Some(id.clone()), ..Lane::default() };
-    let shares = Shares { declared: to.share, indicated: to.share, possible: to.share, ..Shares::default() };
-    let verdict = verdict.on(Grounds::new(&roster, &lane, shares, gainer.pods));
-    case.find(if failing && !lacks_health { verdict.with(Detail::Unhealthy) } else { verdict });
+/// With `skipAnalysis`, Flagger sends everything to the primary first, and only then promotes what may mend it.
+fn is_unrefusable(case: &mut Case<'_>, edit: &RouteEdit, to: &Destination) -> bool {
+    let Some((id, canary)) = overwrite::canary_writing(case, edit) else { return false };
+    case.rest_on(id);
+    let to_primary = to.to.service().is_some_and(|it| it.name.strip_suffix("-primary") == Some(canary.apex.as_str()));
+    to_primary && canary.stage == Stage::SkippingAnalysis
 }

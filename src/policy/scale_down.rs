@@ -3,8 +3,8 @@
 use super::case::{Case, unavailable};
 use super::pods::{Proven, backends_near, count, proven, split};
 use super::subject::Subject;
-use super::{Action, Count, Detail, Grounds, Intent, Need, Reason, Verdict, Waiver, unseen};
-use crate::evidence::{Amount, Health, Lag, Lane, Member, Mode, Roster, Share, Shares};
+use super::{Action, Count, Detail, Grounds, Intent, Need, Reason, Verdict, Waiver, entrance, unseen};
+use crate::evidence::{Amount, Lag, Lane, Member, Mode, Roster, Share, Shares};
 
 /// The table. `share` is the possible share, or for a partial scale-down the most that there is a sign of.
 fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) -> (Action, Reason, u32) {
@@ -75,23 +75,23 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
         replicas: subject.replicas(),
         max_unavailable: subject.max_unavailable(),
         min_healthy: case.setting(|keys| keys.min_healthy),
-        strict: case.setting(|keys| keys.strict) == Some(true),
+        strict: case.is_set(|keys| keys.strict),
         intent: None,
     };
-    for backend in backends {
-        let roster = case.roster(backend);
+    backends.iter().for_each(|backend| case.rest_on_backend(backend));
+    for roster in backends.into_iter().flat_map(|backend| case.roster(backend).by_port()).collect::<Vec<_>>() {
         let involved = subject.pods.iter().any(|member| roster.includes(*member) || serves(&roster, *member));
-        case.rest_on_backend(backend);
         if involved && !roster.has_service() {
             case.must_confirm = true;
             case.allow(Reason::Teardown);
         } else if involved {
             let tally = tally(case, subject, &roster, to);
-            terms.intent = (tally.pods.remaining == 0 || !tally.pods.partial).then(|| subject.intent(case)).flatten();
-            for (lane, shares) in backend.shares(roster.settle, case.now) {
+            let empties = tally.pods.remaining == 0 || !tally.pods.partial;
+            for (lane, shares) in roster.shares() {
+                terms.intent = empties.then(|| subject.intent(case).or_else(|| subject.intent_in(lane))).flatten();
                 judge_lane(case, subject, &terms, (&roster, &tally), (lane, shares));
             }
-        } else if emptied && roster.has_ip_targets() && roster.fresh().is_none() {
+        } else if emptied && roster.has_ip_targets() && roster.reads_health() && roster.fresh().is_none() {
             rule_out_registration(case, subject, &roster);
         }
     }
@@ -142,12 +142,11 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, roster: &Roster<'a>, to: u3
     };
 
     let unsure = going.iter().any(|member| !member.pod.ready || !roster.selects(*member));
-    let unseen = |member: &Member<'_>| roster.health(member.pod).is_none_or(|health| health == Health::Initial);
     let mut candidates = others.iter().filter(|member| member.pod.containers_ready);
     Tally {
         others: proven_others,
-        health_matters: roster.has_ip_targets() && (pods.partial || unsure || candidates.clone().next().is_some()),
-        new_pods: candidates.any(unseen),
+        health_matters: roster.reads_health() && (pods.partial || unsure || candidates.clone().next().is_some()),
+        new_pods: candidates.any(|member| roster.awaits_checks(member.pod)),
         pods,
     }
 }
@@ -165,7 +164,7 @@ fn judge_lane<'a>(
     if mode == Mode::Off {
         return case.find(Verdict::new(Action::Allow, Reason::ModeOff, mode));
     }
-    let exacting = terms.strict || terms.min_healthy.is_some();
+    let exacting = case.is_exacting();
     let at_worst = row(terms, pods, &shares, shares.possible);
     let indicated = row(terms, pods, &shares, shares.indicated);
     // No reading can cut short a settle time that is already running.
@@ -207,7 +206,10 @@ fn judge_lane<'a>(
         Reason::LastPods => verdict.detail = subject.drift(backend),
         _ => {}
     }
-    if verdict.action > Action::Warn && case.is_test_entrance(backend, lane, subject.rollout()) {
+    if verdict.action > Action::Warn
+        && !exacting
+        && entrance::is_for_tests(case.evidence, backend, lane, subject.rollout())
+    {
         verdict.waive(Waiver::TestEntrance);
     }
     if pods.partial && !matches!(reason, Reason::Strict | Reason::BelowFloor) {

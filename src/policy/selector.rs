@@ -2,32 +2,62 @@
 
 use super::case::{Case, unavailable};
 use super::pods::{count, label_sets, proven};
-use super::{Action, Count, Detail, Grounds, Need, Reason, Verdict, Waiver, overwrite};
-use crate::evidence::{Backend, Kind, Labels, Member, Mode, ROLLOUT_HASH, Rollout, Share, Shares};
+use super::{
+    Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, entrance, overwrite, owners,
+};
+use crate::evidence::{Backend, Labels, Lag, Lane, Member, Mode, ROLLOUT_HASH, Rollout, Roster, Share, Shares, Time};
 
-/// What a flip does to one backend.
-struct Flip {
-    strict: bool,
-    /// `taken` are the serving pods that it deselects, and `remaining` the proven ones that it picks.
-    pods: Count,
-    picks_ready: bool,
+/// What holds for the write whichever backend is looked at.
+struct Terms<'a> {
+    old: &'a Labels,
+    new: &'a Labels,
+    rollout: Option<&'a Rollout>,
+    /// Those of the workload that the Service has now.
+    replicas: u32,
     changes_hash: bool,
+    by_controller: bool,
 }
 
-/// The table, after `overwrite`. `idle` is whether the declared share is known to be zero.
-fn row(flip: &Flip, shares: &Shares, idle: bool) -> (Action, Reason) {
+/// What a flip does to one backend in one rule.
+struct Flip {
+    strict: bool,
+    allow_zero: bool,
+    /// `taken` are the serving pods that it deselects, `remaining` the proven ones that it picks, and `needed` the floor.
+    pods: Count,
+    /// The Ready pods that it picks.
+    picked: u32,
+    changes_hash: bool,
+    /// The declared share is known to be zero.
+    idle: bool,
+    /// Cookies would make a hold last. They name the backend and not its pods, so a bridge serves as well.
+    bridge_over_cookies: bool,
+}
+
+impl Flip {
+    /// Whether the new pods can be expected to take over.
+    fn has_successors(&self) -> bool {
+        self.picked >= self.pods.needed || self.changes_hash
+    }
+}
+
+/// The table, after `overwrite`.
+fn row(flip: &Flip, shares: &Shares) -> (Action, Reason) {
     if flip.strict && flip.pods.taken > 0 && !shares.possible.is_none() {
         (Action::Refuse, Reason::Strict)
     } else if shares.possible.is_none() {
         (Action::Allow, Reason::NoTraffic)
     } else if flip.pods.taken == 0 {
         (Action::Allow, Reason::NoWorse)
-    } else if flip.pods.remaining > 0 {
+    } else if flip.pods.remaining >= flip.pods.needed {
         (Action::Allow, Reason::CapacityRemains)
-    } else if idle {
+    } else if flip.idle && !(flip.bridge_over_cookies && flip.has_successors()) {
         (Action::Hold, Reason::TrafficLeaving)
-    } else if flip.picks_ready || flip.changes_hash {
+    } else if flip.has_successors() {
         (Action::Bridge, Reason::ColdFlip)
+    } else if flip.picked == 0 && flip.allow_zero {
+        (Action::Warn, Reason::Intended)
+    } else if flip.picked > 0 {
+        (Action::Refuse, Reason::BelowFloor)
     } else {
         (Action::Refuse, Reason::EmptySelector)
     }
@@ -39,18 +69,8 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Labels, new: &'a Labels) {
         return;
     }
     let Some((namespace, service)) = case.namespace().zip(case.evidence.service(id)) else { return };
-    case.heed_object(&service.settings);
-    let rollout = namespace.rollout_naming(&id.name);
-    if let Some((name, owner, _)) = rollout {
-        case.heed(&id.beside(Kind::Rollout, name), &owner.workload.settings);
-    } else {
-        // Lasting settings are on the workload whose pods the Service has now.
-        let replica_set = namespace.pods_selected_by(old).filter_map(|pod| pod.replica_set.as_ref()).min();
-        let replica_set = replica_set.and_then(|name| namespace.replica_set(name));
-        if let Some((reference, owner)) = replica_set.and_then(|it| it.owner.as_ref().zip(namespace.owner_of(it))) {
-            case.heed(&id.beside(reference.kind, &reference.name), &owner.workload.settings);
-        }
-    }
+    case.heed_object(Some(&service.settings));
+    let replicas = owners::heed_behind(case, id, old, None);
     if service.deleting {
         return case.allow(Reason::Teardown);
     }
@@ -58,26 +78,24 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Labels, new: &'a Labels) {
         return;
     }
 
+    let rollout = namespace.rollout_naming(&id.name).map(|(.., rollout)| rollout);
     let hash = new.get(ROLLOUT_HASH);
     let changes_hash = rollout.is_some() && hash.is_some() && hash != old.get(ROLLOUT_HASH);
     let by_controller = changes_hash || namespace.canaries().any(|(_, canary)| canary.apex == id.name);
+    let terms = Terms { old, new, rollout, replicas, changes_hash, by_controller };
     let mut backends: Vec<_> = case.evidence.backends_of(id).collect();
     backends.sort_by_key(|backend| &backend.id);
     for backend in backends {
-        judge_backend(case, backend, (old, new), rollout.map(|it| it.2), (changes_hash, by_controller));
+        case.roster(backend).by_port().iter().for_each(|roster| judge_backend(case, roster, &terms));
     }
 }
 
-fn judge_backend<'a>(
-    case: &mut Case<'a>,
-    backend: &'a Backend,
-    (old, new): (&'a Labels, &'a Labels),
-    rollout: Option<&Rollout>,
-    (changes_hash, by_controller): (bool, bool),
-) {
-    let id = &case.change.object;
-    let roster = case.roster(backend);
-    let (before, after) = (roster.with_selector(id, old), roster.with_selector(id, new));
+fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>) {
+    let (id, backend) = (&case.change.object, roster.backend);
+    let (before, mut after) = (roster.with_selector(id, terms.old), roster.with_selector(id, terms.new));
+    if !case.change.ports.is_empty() {
+        after = after.with_ports(id, &case.change.ports);
+    }
     let mut serving = before.members();
     serving.retain(|member| !member.pod.terminating && before.may_serve(*member));
     let mut picked = after.members();
@@ -86,73 +104,104 @@ fn judge_backend<'a>(
     // In an IP group a pod serves only if it is registered already, and only a reading can show that.
     let (ip_targets, reading) = (roster.has_ip_targets(), roster.fresh());
     let carried_over = |member: Member<'a>| !ip_targets || before.includes(member);
-    let health_matters = ip_targets && picked.iter().any(|member| carried_over(*member));
+    let health_matters = roster.reads_health() && picked.iter().any(|member| carried_over(*member));
     let lacks_health = health_matters && reading.is_none();
     let sound = |it: Member<'a>| after.selects(it) && carried_over(it) && roster.is_sound(it.pod, reading);
     let remaining = proven(case.evidence, if lacks_health { &[] } else { &picked }, sound, case.now);
-    let flip = Flip {
-        strict: case.setting(|keys| keys.strict) == Some(true),
-        pods: Count {
-            taken: count(&serving, |member| before.selects(member) && !after.selects(member)),
-            remaining: remaining.count,
-            ..Count::default()
-        },
-        picks_ready: !picked.is_empty(),
-        changes_hash,
-    };
+    let taken = count(&serving, |member| before.selects(member) && !after.selects(member));
     // Those pods are registered only while the bridge stands, so it must not be taken down just now.
     let leans_on_bridge = ip_targets && !picked.iter().any(|member| sound(*member) && before.selects(*member));
 
     case.rest_on_backend(backend);
     remaining.rests_on.into_iter().for_each(|id| case.rest_on(id));
-    case.must_confirm |= flip.pods.taken > 0;
-    for (lane, shares) in backend.shares(roster.settle, case.now) {
+    case.must_confirm |= taken > 0;
+    for (lane, shares) in roster.shares() {
         let mode = case.mode_for(backend, lane.route.as_ref());
-        let fresh = backend.rules_are_fresh(case.now);
-        let declared = fresh || backend.group.as_ref().is_none_or(|group| group.routed);
-        let (action, reason) = row(&flip, &shares, declared && shares.declared.is_none());
+        let (fresh, bridges) = (backend.rules_are_fresh(case.now), case.policy.bridges);
+        let declared = fresh || is_declared(backend, lane);
+        let for_tests = entrance::is_for_tests(case.evidence, backend, lane, terms.rollout);
+        let needed = owners::floor(case.setting(|keys| keys.min_healthy), terms.replicas, shares.indicated);
+        let flip = Flip {
+            // Argo points a preview Service at its pods before it makes them, so a refusal there would be for good.
+            strict: case.is_set(|keys| keys.strict) && !(for_tests && terms.changes_hash),
+            allow_zero: case.is_set(|keys| keys.allow_zero),
+            pods: Count { taken, remaining: remaining.count, needed, ..Count::default() },
+            picked: picked.len() as u32,
+            changes_hash: terms.changes_hash,
+            idle: declared && shares.declared.is_none(),
+            bridge_over_cookies: bridges && has_cookies(lane, &shares, case.now + roster.settle),
+        };
+        let (action, reason) = row(&flip, &shares);
         let objects = action != Action::Allow && mode != Mode::Off;
         let lacks_rules = objects && !fresh && (!declared || shares.declared < Share::ALL);
         if lacks_rules {
             case.ask_rules(backend);
         }
         if objects && lacks_health {
-            case.ask_health(&roster);
+            case.ask_health(roster);
         } else if objects && health_matters {
-            case.ask_health_again(&roster);
+            case.ask_health_again(roster);
         }
 
+        let cold = flip.pods.remaining < needed && flip.has_successors();
         let mut verdict = match reason {
+            // An override lets the flip through, and a bridge still makes it safe.
+            _ if action.denies() && cold && bridges && case.overridden().is_some() => {
+                Verdict::new(Action::Bridge, Reason::ColdFlip, mode)
+            }
             Reason::TrafficLeaving | Reason::Strict if lacks_rules => unavailable(backend, mode),
-            Reason::ColdFlip if !case.policy.bridges && !by_controller && (lacks_health || lacks_rules) => {
+            Reason::ColdFlip if !bridges && !terms.by_controller && (lacks_health || lacks_rules) => {
                 unavailable(backend, mode)
             }
-            Reason::ColdFlip if !case.policy.bridges => Verdict::new(Action::Refuse, reason, mode),
-            Reason::EmptySelector => {
-                let pods = label_sets(serving.iter().map(|member| member.pod)).into_iter().take(3).cloned().collect();
-                Verdict::new(action, reason, mode).with(Detail::Mismatch { selector: new.clone(), pods })
-            }
+            Reason::ColdFlip if !bridges => Verdict::new(Action::Refuse, reason, mode),
+            Reason::Intended => Verdict::new(action, reason, mode).with(Detail::Intent(Intent::AllowZero)),
+            Reason::EmptySelector => Verdict::new(action, reason, mode).with(mismatch(&after, terms.new, &serving)),
             _ => Verdict::new(action, reason, mode),
         };
-        if objects && case.is_test_entrance(backend, lane, rollout) {
+        if objects && for_tests && !case.is_exacting() {
             verdict.waive(Waiver::TestEntrance);
-        } else if reason == Reason::ColdFlip && !case.policy.bridges && by_controller {
+        } else if reason == Reason::ColdFlip && !bridges && terms.by_controller {
             verdict.waive(Waiver::BridgesOff);
         }
-        let bridges = verdict.action == Action::Bridge || (reason == Reason::CapacityRemains && leans_on_bridge);
-        if bridges && case.policy.bridges && mode == Mode::Enforce {
-            let mut pods = match case.duty.take() {
-                Some(Need::Bridge { pods }) => pods,
-                _ => Vec::new(),
-            };
+        let needs_bridge = verdict.action == Action::Bridge || (reason == Reason::CapacityRemains && leans_on_bridge);
+        if needs_bridge && bridges && mode == Mode::Enforce {
             let own = |it: &&Member<'_>| {
-                *it.namespace == id.namespace && (old.selects(&it.pod.labels) || before.bridges(**it))
+                *it.namespace == id.namespace && (terms.old.selects(&it.pod.labels) || before.bridges(**it))
             };
-            pods.extend(serving.iter().filter(own).map(|member| member.pod.name.to_name()));
-            pods.sort();
-            pods.dedup();
-            case.duty = Some(Need::Bridge { pods });
+            bridge(case, serving.iter().filter(own));
         }
-        case.find(verdict.on(Grounds::new(&roster, lane, shares, flip.pods)));
+        case.find(verdict.on(Grounds::new(roster, lane, shares, flip.pods)));
     }
+}
+
+/// Whether the share that a rule is heading for is known without a reading.
+fn is_declared(backend: &Backend, lane: &Lane) -> bool {
+    backend.group.as_ref().is_none_or(|group| group.is_wholly_declared() || (lane.route.is_some() && lane.named))
+}
+
+/// Whether the rule is sticky, or was so lately that its share outlasts the settle time.
+fn has_cookies(lane: &Lane, shares: &Shares, settled: Time) -> bool {
+    !lane.live_stickiness.max(lane.declared_stickiness).is_zero()
+        || matches!(shares.lag, Some(Lag::Settling(until)) if until > settled)
+}
+
+/// Why the new selector picks no Ready pod.
+fn mismatch(after: &Roster<'_>, selector: &Labels, serving: &[Member<'_>]) -> Detail {
+    if let Some(port) = after.unresolved_port() {
+        return Detail::Missing(Missing::PodPort(port.clone()));
+    }
+    let pods = label_sets(serving.iter().map(|member| member.pod)).into_iter().take(3).cloned().collect();
+    Detail::Mismatch { selector: selector.clone(), pods }
+}
+
+/// Adds pods to those that the Service's bridge is to list.
+fn bridge<'a>(case: &mut Case<'_>, members: impl Iterator<Item = &'a Member<'a>>) {
+    let mut pods = match case.duty.take() {
+        Some(Need::Bridge { pods }) => pods,
+        _ => Vec::new(),
+    };
+    pods.extend(members.map(|member| member.pod.name.to_name()));
+    pods.sort();
+    pods.dedup();
+    case.duty = Some(Need::Bridge { pods });
 }

@@ -4,7 +4,8 @@ use super::case::Case;
 use super::pods::active;
 use super::{Detail, Intent, Reason, Waiver};
 use crate::evidence::{
-    Backend, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Stage, Strategy, Workload,
+    Backend, Kind, Labels, Lane, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Stage, Strategy,
+    Workload,
 };
 
 pub(super) struct Subject<'a> {
@@ -33,11 +34,11 @@ impl<'a> Subject<'a> {
         let owner = replica_set.map_or_else(|| namespace.owner(id.kind, &id.name), |it| namespace.owner_of(it));
         let top = owner.map_or(own, |owner| &owner.workload);
         if reference.is_some() {
-            case.heed_override_only(&own.settings);
+            case.heed_override_only(Some(&own.settings));
             owner.into_iter().for_each(|owner| case.heed(&owner_id, &owner.workload.settings));
             case.rest_on(owner_id.clone());
         } else {
-            case.heed_object(&own.settings);
+            case.heed_object(Some(&own.settings));
         }
 
         let orphaned = reference.is_some() && owner.is_none();
@@ -109,7 +110,7 @@ impl<'a> Subject<'a> {
         let initializing = |name: &Name| {
             self.namespace.canaries().any(|(_, canary)| canary.target == *name && canary.stage == Stage::Initializing)
         };
-        if case.setting(|keys| keys.allow_zero) == Some(true) {
+        if case.is_set(|keys| keys.allow_zero) {
             return Some(Intent::AllowZero);
         }
         if case.policy.allow_zero_users.contains(&case.change.user) {
@@ -122,9 +123,9 @@ impl<'a> Subject<'a> {
         if owner.workload.replicas == 0 {
             return Some(Intent::OwnerAtZero);
         }
-        let superseded =
-            self.namespace.replica_sets_of(&self.top.uid).any(|(_, it)| it.revision > replica_set.revision);
+        let superseded = self.is_superseded(replica_set);
         match &owner.strategy {
+            Strategy::Recreate | Strategy::Rolling { .. } if owner.workload.paused => None,
             Strategy::Recreate | Strategy::Rolling { .. } => {
                 // With Recreate, the new ReplicaSet exists only once the old one is empty.
                 let old = superseded || replica_set.workload.template_digest != owner.workload.template_digest;
@@ -141,12 +142,28 @@ impl<'a> Subject<'a> {
         }
     }
 
+    fn is_superseded(&self, replica_set: &ReplicaSet) -> bool {
+        self.namespace.replica_sets_of(&self.top.uid).any(|(_, it)| it.revision > replica_set.revision)
+    }
+
+    /// Argo empties a dynamic stable ReplicaSet once its own rule sends it nothing. Any other rule gets pods again
+    /// only with the flip that comes after that.
+    pub fn intent_in(&self, lane: &Lane) -> Option<Intent> {
+        let (replica_set, rollout) = self.replica_set.zip(self.rollout())?;
+        let writes = |route: &ObjectId| rollout.routes.is_empty() || rollout.writes(route);
+        let steered = lane.width > 1 && lane.route.as_ref().is_some_and(writes);
+        let retiring = replica_set.rollout_hash == rollout.stable_hash && self.is_superseded(replica_set);
+        (rollout.dynamic_stable_scale && !rollout.aborted && retiring && !steered).then_some(Intent::FlipFollows)
+    }
+
     /// The labels of a Service's selector that the owner's new pods lack.
     pub fn drift(&self, backend: &Backend) -> Detail {
         let template = self.owner.map(|owner| &owner.template_labels).filter(|labels| !labels.is_empty());
+        let ephemeral = |key: &str| self.rollout().is_some_and(|rollout| rollout.canary_labels.get(key).is_some());
         let drift = backend.services.iter().find_map(|id| {
             let selector = self.namespace.service(&id.name)?.selector.without_hashes();
-            let missing: Labels = selector.missing_from(template?).cloned().collect();
+            let missing: Labels =
+                selector.missing_from(template?).filter(|(key, _)| !ephemeral(key)).cloned().collect();
             (!missing.is_empty()).then(|| Detail::Drift { service: id.name.clone(), missing })
         });
         drift.unwrap_or_default()

@@ -3,15 +3,24 @@
 use super::case::Case;
 use super::pods::backends_near;
 use super::subject::Subject;
-use super::{Action, Count, Detail, Grounds, Reason, Verdict, scale_down};
-use crate::evidence::{Backend, Kind, Labels, Lag};
+use super::{Action, Count, Detail, Grounds, Reason, Verdict, route, scale_down, subsets};
+use crate::evidence::{Backend, Evidence, Kind, Labels, Lag, Lane, ObjectId, Roster};
+
+/// They delete only what has lost its owner or its namespace. The chart does not send their deletions at all.
+const COLLECTORS: [&str; 2] = [
+    "system:serviceaccount:kube-system:namespace-controller",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+];
 
 pub(super) fn judge_delete(case: &mut Case<'_>) {
     let (id, evidence) = (&case.change.object, case.evidence);
+    if COLLECTORS.contains(&case.change.user.as_str()) {
+        return case.allow(Reason::Teardown);
+    }
     let backends: Vec<_> = match id.kind {
         Kind::Service => {
             let Some(service) = evidence.service(id).filter(|service| service.uid == case.change.uid) else { return };
-            case.heed_object(&service.settings);
+            case.heed_object(Some(&service.settings));
             if service.deleting {
                 return case.allow(Reason::Teardown);
             }
@@ -20,7 +29,28 @@ pub(super) fn judge_delete(case: &mut Case<'_>) {
         Kind::Binding | Kind::AutoModeBinding => {
             evidence.bound(id).filter(|backend| case.roster(backend).has_service()).into_iter().collect()
         }
-        _ => {
+        Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {
+            let Some(route) = evidence.route(id).filter(|route| route.uid == case.change.uid) else { return };
+            case.heed_object(Some(&route.settings));
+            route::backends_of(case, route, &route.rules)
+        }
+        Kind::DestinationRule => {
+            let defined = subsets::defined_by(evidence, id).into_iter();
+            let only_here = defined.filter(|(_, service, name)| evidence.definitions_of(service, name).len() == 1);
+            only_here.map(|(backend, ..)| backend).collect()
+        }
+        Kind::Canary => {
+            let canaries = case.namespace().into_iter().flat_map(|namespace| namespace.canaries());
+            let apex = canaries.filter(|(name, canary)| **name == id.name && canary.is_live()).map(|(_, it)| &it.apex);
+            let services = apex.flat_map(|apex| [apex.clone(), format!("{apex}-primary").into()]);
+            services.flat_map(|name| evidence.backends_of(&id.beside(Kind::Service, &name))).collect()
+        }
+        Kind::ReferenceGrant => {
+            let near = |backend: &&Backend| backend.services.iter().any(|service| service.namespace == id.namespace);
+            evidence.backends().filter(near).collect()
+        }
+        Kind::Namespace | Kind::Node | Kind::Pod | Kind::EndpointSlice => return,
+        Kind::ReplicaSet | Kind::Deployment | Kind::Rollout | Kind::Experiment => {
             let Some(subject) = Subject::find(case) else { return };
             if subject.is_owned() {
                 return scale_down::judge(case, &subject, 0);
@@ -51,9 +81,40 @@ pub(super) fn judge_template(case: &mut Case<'_>, old: &Labels, new: &Labels) {
     }
 }
 
-fn warn_if_routed<'a>(case: &mut Case<'a>, backend: &'a Backend, reason: Reason, detail: &Detail) {
-    let roster = case.roster(backend);
-    for (lane, shares) in backend.shares(roster.settle, case.now) {
+/// Whether a rule stands or falls with the object that is written.
+fn bears_on(id: &ObjectId, evidence: &Evidence, backend: &Backend, lane: &Lane) -> bool {
+    let route = lane.route.as_ref().filter(|_| lane.named);
+    match id.kind {
+        Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {
+            route.is_some_and(|route| route == id || evidence.roots_of(route).contains(id))
+        }
+        Kind::ReferenceGrant => {
+            route.and_then(|name| Some((name, evidence.route(name)?))).is_some_and(|(name, route)| {
+                backend
+                    .services
+                    .iter()
+                    .any(|service| evidence.grants_for(name, route, service).is_some_and(|all| all == [id]))
+            })
+        }
+        _ => true,
+    }
+}
+
+pub(super) fn warn_if_routed<'a>(case: &mut Case<'a>, backend: &'a Backend, reason: Reason, detail: &Detail) {
+    let (id, evidence) = (&case.change.object, case.evidence);
+    warn_in(case, &case.roster(backend), reason, detail, |lane| bears_on(id, evidence, backend, lane));
+}
+
+/// Warns for those of the rules that `counts` picks in which the backend gets traffic.
+pub(super) fn warn_in(
+    case: &mut Case<'_>,
+    roster: &Roster<'_>,
+    reason: Reason,
+    detail: &Detail,
+    counts: impl Fn(&Lane) -> bool,
+) {
+    let backend = roster.backend;
+    for (lane, shares) in roster.shares().filter(|(lane, _)| counts(lane) && backend.ended().is_none()) {
         let mode = case.mode_for(backend, lane.route.as_ref());
         let unread = backend.group.as_ref().is_some_and(|group| !group.routed && group.rules.is_none());
         // The load balancer controller deletes a binding as a matter of course, right after it has taken the
@@ -66,6 +127,6 @@ fn warn_if_routed<'a>(case: &mut Case<'a>, backend: &'a Backend, reason: Reason,
         } else {
             Verdict::new(Action::Warn, reason, mode).with(detail.clone())
         };
-        case.find(verdict.on(Grounds::new(&roster, lane, shares, Count::default())));
+        case.find(verdict.on(Grounds::new(roster, lane, shares, Count::default())));
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::evidence::{
-    Aspect, BackendId, Labels, Lag, Lane, Linger, Mode, Name, ObjectId, Roster, Router, Shares, Time,
+    Aspect, BackendId, Labels, Lag, Lane, Linger, Mode, Name, ObjectId, Port, Roster, Router, Shares, Time,
 };
 
 /// From the mildest to the gravest.
@@ -77,6 +77,8 @@ reasons! {
     Teardown => "teardown",
     Unguarded => "unguarded",
     ModeOff => "mode-off",
+    NoWeight => "no-weight",
+    RouteMoved => "route-moved",
 }
 
 #[derive(Clone, Debug)]
@@ -95,12 +97,18 @@ pub struct Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Waiver {
-    Override { until: Time },
+    Override {
+        until: Time,
+    },
     MaxHold(Duration),
     Abort,
     TestEntrance,
     OnUnknown,
     BridgesOff,
+    /// It is a rollout controller's own write, and its next ones would never come.
+    Controller,
+    /// It is a dry run, and names something that does not exist yet.
+    Preview,
 }
 
 /// The backend and rule that a verdict is about, as they stood.
@@ -159,6 +167,44 @@ pub enum Detail {
         what: Kept,
         by: ObjectId,
     },
+    /// Why the backend has no pod, or would have none.
+    Missing(Missing),
+    /// The backend was pointed at other pods so lately that proxies may not know them until this time.
+    Flipped {
+        until: Time,
+    },
+    /// The write has every target of the group replaced.
+    NewTargets,
+    /// The write takes away the Service's own NLB, or one of its listeners.
+    Listener,
+    /// The fields that the write changes, of those that place a route on its load balancer or gateway.
+    Moved(Vec<Name>),
+}
+
+/// A link that is lacking between a route and its pods.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Missing {
+    Service,
+    /// A port of the Service.
+    Port(Port),
+    /// The Service's `targetPort`, a name that the pods lack.
+    PodPort(Name),
+    NodePort,
+    /// No DestinationRule defines it.
+    Subset,
+    /// No Ready pod has these labels.
+    Pods(Labels),
+    Delegate(ObjectId),
+    Grant,
+    TargetGroup,
+}
+
+impl Missing {
+    /// Whether another write of the same commit could supply it without starting any pod.
+    pub(super) fn is_an_object(&self) -> bool {
+        matches!(self, Self::Service | Self::Port(_) | Self::Subset | Self::Delegate(_) | Self::Grant)
+    }
 }
 
 /// Why emptying a backend is taken to be on purpose.
@@ -170,6 +216,8 @@ pub enum Intent {
     OwnerAtZero,
     Strategy,
     NoCanaryPods,
+    /// With `dynamicStableScale`, Argo empties the stable ReplicaSet first, and flips its Service afterwards.
+    FlipFollows,
 }
 
 /// What the mutating webhook puts back.
@@ -229,7 +277,7 @@ impl Verdict {
 
     /// When a hold should clear, where only time stands in its way.
     pub fn expected_end(&self) -> Option<Time> {
-        if let Detail::Unseen { until, .. } = self.detail {
+        if let Detail::Unseen { until, .. } | Detail::Flipped { until } = self.detail {
             return Some(until);
         }
         let grounds = self.grounds.as_ref()?;

@@ -95,10 +95,15 @@ impl<Object> Request<'_, Object> {
     fn target(&self) -> Option<ObjectId> {
         let kind = Resource::kind(&self.resource.group, &self.resource.resource)?;
         let scalable = matches!(kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout);
+        let (updates, deletes) = match kind {
+            Kind::Namespace | Kind::Node | Kind::Pod | Kind::EndpointSlice | Kind::Experiment => (false, false),
+            Kind::Canary | Kind::ReferenceGrant => (false, true),
+            _ => (true, true),
+        };
         let judged = match (self.operation.as_deref()?, self.sub_resource.as_deref().unwrap_or_default()) {
             ("UPDATE", "scale") => scalable,
-            ("UPDATE", "") => scalable || kind.is_timer_only() || matches!(kind, Kind::Service | Kind::Ingress),
-            ("DELETE", "") => scalable || matches!(kind, Kind::Service | Kind::Binding | Kind::AutoModeBinding),
+            ("UPDATE", "") => updates,
+            ("DELETE", "") => deletes,
             _ => false,
         };
         judged.then(|| {
@@ -171,13 +176,15 @@ impl<'a> Review<'a> {
         if request.uid.is_empty() || names.chain([&*request.uid]).any(|name| name.len() > LONGEST_NAME) {
             return Err(Error::Names);
         }
+        let dry_run = request.dry_run == Some(true);
+        let wants_explanation = dry_run && request.options.is_some_and(explain::is_asked_for);
         for change in &mut changes {
-            (change.user, change.dry_run) = (request.user_info.username.clone(), request.dry_run == Some(true));
+            change.user = request.user_info.username.clone();
+            (change.dry_run, change.preview) = (dry_run, dry_run && !wants_explanation);
         }
         let creates_pod = request.operation.as_deref() == Some("CREATE")
             && request.sub_resource.as_deref().is_none_or(str::is_empty)
             && Resource::kind(&request.resource.group, &request.resource.resource) == Some(Kind::Pod);
-        let wants_explanation = request.dry_run == Some(true) && request.options.is_some_and(explain::is_asked_for);
         let new_pod = request.namespace.filter(|_| creates_pod);
         Ok(Self { new_pod, wants_explanation, uid: request.uid, changes, body })
     }

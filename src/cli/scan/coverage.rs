@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::survey::Survey;
 use crate::clock::now;
-use crate::evidence::{Backend, Evidence, Kind, Labels, Mode, Name, Namespace, ObjectId, Pod, PodUid, Settings};
+use crate::evidence::{
+    Backend, BackendId, Evidence, Kind, Labels, Member, Mode, Name, Namespace, ObjectId, Pod, PodUid, Roster, Settings,
+};
 use crate::guard::status::{Reference, router_name};
 
 #[derive(Serialize)]
@@ -99,11 +101,13 @@ fn candidates<'a>(survey: &'a Survey, name: &Name, namespace: &'a Namespace) -> 
     found
 }
 
-/// Whether a backend sends to pods with these labels, given that one of its Services selects them.
-fn reaches(evidence: &Evidence, backend: &Backend, labels: &Labels) -> bool {
-    match &backend.id {
-        crate::evidence::BackendId::Service { service, subset: Some(subset) } => {
-            evidence.subset(service, subset).is_none_or(|subset| subset.within(labels))
+/// Whether a backend sends to a pod, or to those of a template, given that one of its Services selects their labels.
+fn reaches(evidence: &Evidence, backend: &Backend, labels: &Labels, pod: Option<Member<'_>>) -> bool {
+    match (&backend.id, pod) {
+        _ if backend.ended().is_some() => false,
+        (_, Some(member)) => Roster::new(evidence, backend, None, now()).selects(member),
+        (BackendId::Service { service, subset: Some(subset) }, None) => {
+            evidence.subset(service, subset).is_none_or(|subset| subset.may_include(labels))
         }
         _ => true,
     }
@@ -119,26 +123,28 @@ fn judge(
     let namespace = evidence.namespace(&object.namespace)?;
     let (mut selecting, mut services, mut backends, mut pods) =
         (BTreeSet::new(), BTreeSet::new(), BTreeMap::new(), Vec::new());
-    let label_sets =
-        candidate.pods.iter().map(|pod| (&pod.labels, Some(&pod.uid))).chain(candidate.template.map(|it| (it, None)));
-    for (labels, uid) in label_sets {
+    let running = candidate.pods.iter().map(|pod| (&pod.labels, Some(Member { pod, namespace: &object.namespace })));
+    // A template does not show its ports, so it speaks only where no pod does.
+    let template = candidate.template.filter(|labels| candidate.pods.iter().all(|pod| !labels.within(&pod.labels)));
+    for (labels, pod) in running.chain(template.map(|labels| (labels, None))) {
         let mut routed = false;
         for service in namespace.services_selecting(labels) {
             let service = ObjectId::new(Kind::Service, object.namespace.clone(), service.clone());
-            for backend in evidence.backends_of(&service).filter(|backend| reaches(evidence, backend, labels)) {
+            for backend in evidence.backends_of(&service).filter(|backend| reaches(evidence, backend, labels, pod)) {
                 routed = true;
                 backends.insert(&backend.id, backend);
                 services.insert(service.clone());
             }
             selecting.insert(service);
         }
-        pods.extend(uid.filter(|_| routed).cloned());
+        pods.extend(pod.filter(|_| routed).map(|member| member.pod.uid.clone()));
     }
 
     let mode = |settings: Option<&Settings>| settings?.values()?.mode;
     let mode_for = |backend: &Backend| {
         let of_service = backend.services.iter().find_map(|id| mode(evidence.service(id).map(|it| &it.settings)));
-        let of_route = backend.routes().find_map(|id| mode(evidence.route(id).map(|it| &it.settings)));
+        let mut near = backend.routes().filter(|id| id.namespace == object.namespace);
+        let of_route = near.find_map(|id| mode(evidence.route(id).map(|it| &it.settings)));
         mode(candidate.settings).or(of_service).or(of_route).or(mode(evidence.namespace_settings(&object.namespace)))
     };
     let routed = selecting.iter().find_map(|service| Some((service, routes.get(service)?)));

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::coverage::Workload;
 use super::survey::{Controller, PodTraits, Survey};
 use crate::clock::now;
-use crate::evidence::{Backend, Kind, ObjectId, Roster, Stage};
+use crate::evidence::{Backend, Ended, Group, Kind, ObjectId, Roster, Stage};
 use crate::guard::status::{Reference, configured};
 
 /// The first load balancer controller that reads EndpointSlices without being told to.
@@ -56,6 +56,11 @@ const OLD_CONTROLLER: Check =
     Check("old-controller", Severity::Error, "Upgrade it to v2.14 or later, or give it --enable-endpoint-slices=true.");
 const NO_READY_PODS: Check =
     Check("no-ready-pods", Severity::Warning, "Bring its pods up, mend the selector, or move the traffic away.");
+const TARGET_GROUP_GONE: Check = Check(
+    "target-group-gone",
+    Severity::Warning,
+    "Delete the TargetGroupBinding. If the group should exist, check that the AWS credentials are for its account.",
+);
 const BLUE_GREEN: Check = Check(
     "blue-green-ip-targets",
     Severity::Warning,
@@ -124,6 +129,10 @@ pub fn find(survey: &Survey, workloads: &[Workload]) -> Vec<Finding> {
 
 fn of_backend(found: &mut Findings, survey: &Survey, backend: &Backend) {
     let id = &backend.id;
+    for (binding, _) in backend.group.iter().filter(|it| it.ended == Some(Ended::NotFound)).flat_map(|it| &it.bindings)
+    {
+        found.add(TARGET_GROUP_GONE, binding, format!("ELBv2 says that there is no {id}, so it gets no traffic."));
+    }
     for lane in backend.lanes.iter().filter(|lane| lane.unparsable.is_none() && lane.timeline.disagrees()) {
         let (Some(route), Some(declared), Some(live)) = (&lane.route, lane.timeline.declared(), lane.timeline.live())
         else {
@@ -137,7 +146,9 @@ fn of_backend(found: &mut Findings, survey: &Survey, backend: &Backend) {
     let shares = backend.most(Duration::ZERO, now());
     let live = shares.live.unwrap_or_default();
     // The controller made the group for a route that has since let go of it.
-    if backend.group.as_ref().is_some_and(|group| group.routed) && backend.routes().next().is_none() && !live.is_none()
+    if backend.group.as_ref().is_some_and(Group::is_wholly_declared)
+        && backend.routes().next().is_none()
+        && !live.is_none()
     {
         found.add(WEIGHTS_DISAGREE, service, format!("No route names {id}, but the load balancer sends it {live}."));
     }

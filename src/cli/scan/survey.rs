@@ -100,6 +100,7 @@ impl Survey {
                 listed => listed?,
             }
         }
+        survey.find_grants(cluster, parser).await?;
         if survey.evidence.backends().any(|backend| backend.group.is_some()) {
             survey.find_controllers(cluster).await?;
         }
@@ -134,6 +135,17 @@ impl Survey {
         if let Some(object) = object {
             self.evidence.apply(Fact::Stored { id, object, at: now(), missed: None });
         }
+    }
+
+    /// Like the guard, a scan that may not list them takes every reference to another namespace as granted.
+    async fn find_grants(&mut self, cluster: &Cluster, parser: &Parser) -> Result<(), Error> {
+        let kind = Kind::ReferenceGrant;
+        match cluster.list(kind, None, EVERYTHING, |item| self.add(kind, &item, parser)).await {
+            Err(error) if is_forbidden(&error) => return Ok(()),
+            listed => listed?,
+        }
+        self.evidence.apply(Fact::Listed { kind, visible: cluster.serves(kind).await?, at: now() });
+        Ok(())
     }
 
     async fn find_controllers(&mut self, cluster: &Cluster) -> Result<(), Error> {

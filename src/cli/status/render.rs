@@ -14,6 +14,7 @@ pub fn render(page: &mut Page, snapshot: &Snapshot, namespace: Option<&Name>, wi
         page.line(format!("  {name}: version {}, mode {}, watching for {watching}", replica.version, replica.mode));
         replica.problems.iter().for_each(|problem| page.styled("    ", RED, format!("not ready: {problem}")));
     }
+    snapshot.cannot_see.iter().for_each(|it| page.styled("  ", YELLOW, format!("cannot see {it}")));
 
     if !snapshot.holds.is_empty() {
         page.heading("Denied now");

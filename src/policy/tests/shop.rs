@@ -252,6 +252,7 @@ impl Shop {
                     groups: rule.destinations.len(),
                     stickiness: rule.stickiness,
                     matcher: rule.matcher.clone(),
+                    listener: rule.listeners.first().copied(),
                 };
                 self.live.entry(destination.to.service().unwrap().name.clone()).or_default().push(live);
             }

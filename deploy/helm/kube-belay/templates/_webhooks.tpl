@@ -42,12 +42,12 @@ namespaceSelector:
 {{- end }}
 
 {{- define "kube-belay.serviceChanged" -}}
-- name: selector-ports-or-actions-change
+- name: spec-or-load-balancer-annotations-change
   expression: >-
-    object.spec.?selector != oldObject.spec.?selector ||
-    object.spec.?ports != oldObject.spec.?ports ||
+    object.spec != oldObject.spec ||
     [object, oldObject].exists(service, service.metadata.?annotations.orValue({}).exists(key,
-    key.contains('/actions.') && object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+    key.startsWith('service.beta.kubernetes.io/') &&
+    object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
 {{- end }}
 
 {{- define "kube-belay.routeChanged" -}}

@@ -34,6 +34,13 @@ rules:
     resources: [{{ join ", " $resources }}]
     verbs: [get, list, watch]
   {{- end }}
+  # The guard can do without these two, and then judges less exactly.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [referencegrants]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -21,9 +21,10 @@ webhooks:
       "argoproj.io" (list "rollouts" "rollouts/scale"))) | nindent 4 }}
     matchConditions:
       # Absent replicas are 0 in a Scale, but 1 in a Rollout.
-      - name: replicas-go-to-zero-or-template-labels-change
+      - name: replicas-go-down-or-template-labels-change
         expression: >-
-          [object, oldObject].map(it, it.?spec.?replicas.orValue(it.kind == 'Scale' ? 0 : 1) == 0) == [true, false] ||
+          object.?spec.?replicas.orValue(object.kind == 'Scale' ? 0 : 1) <
+          oldObject.?spec.?replicas.orValue(oldObject.kind == 'Scale' ? 0 : 1) ||
           object.?spec.?template.?metadata.?labels != oldObject.?spec.?template.?metadata.?labels
   - name: services.kube-belay.io
     {{- $validate | nindent 4 }}
@@ -34,16 +35,28 @@ webhooks:
     {{- $validate | nindent 4 }}
     {{- include "kube-belay.rules" (dict "operation" "UPDATE" "resources" (dict
       "networking.k8s.io" (list "ingresses")
-      "networking.istio.io" (list "virtualservices")
+      "networking.istio.io" (list "virtualservices" "destinationrules")
       "gateway.networking.k8s.io" (list "httproutes" "grpcroutes"))) | nindent 4 }}
     matchConditions:
       {{- include "kube-belay.routeChanged" . | nindent 6 }}
+  - name: bindings.kube-belay.io
+    {{- $validate | nindent 4 }}
+    {{- include "kube-belay.rules" (dict "operation" "UPDATE" "resources" (dict
+      "elbv2.k8s.aws" (list "targetgroupbindings")
+      "eks.amazonaws.com" (list "targetgroupbindings"))) | nindent 4 }}
+    matchConditions:
+      - name: service-changes
+        expression: object.?spec.?serviceRef != oldObject.?spec.?serviceRef
   - name: deletes.kube-belay.io
     {{- $validate | nindent 4 }}
     {{- include "kube-belay.rules" (dict "operation" "DELETE" "resources" (dict
       "" (list "services")
       "apps" (list "replicasets" "deployments")
       "argoproj.io" (list "rollouts")
+      "flagger.app" (list "canaries")
+      "networking.k8s.io" (list "ingresses")
+      "networking.istio.io" (list "virtualservices" "destinationrules")
+      "gateway.networking.k8s.io" (list "httproutes" "grpcroutes" "referencegrants")
       "elbv2.k8s.aws" (list "targetgroupbindings")
       "eks.amazonaws.com" (list "targetgroupbindings"))) | nindent 4 }}
     matchConditions:

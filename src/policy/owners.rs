@@ -1,0 +1,102 @@
+//! The workloads behind a backend, whose keys count on every table, and the floor that `min-healthy` sets them.
+
+use std::collections::BTreeMap;
+
+use super::case::Case;
+use super::pods::backends_near;
+use super::subject::Subject;
+use super::{Action, Count, Grounds, Reason, Verdict};
+use crate::evidence::{
+    Amount, Backend, BackendId, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, Share, Workload,
+};
+
+/// The owner of a pod's ReplicaSet, or that ReplicaSet if it has none.
+pub(super) fn owner_of<'a>(namespace: &'a Namespace, pod: &Pod) -> Option<(Kind, &'a Name, &'a Workload)> {
+    let (name, replica_set) = namespace.named_replica_set(pod.replica_set.as_ref()?)?;
+    Some(match replica_set.owner.as_ref().zip(namespace.owner_of(replica_set)) {
+        Some((reference, owner)) => (reference.kind, &reference.name, &owner.workload),
+        None => (Kind::ReplicaSet, name, &replica_set.workload),
+    })
+}
+
+/// The Rollout that names a Service. Otherwise the owners of the pods that it picks, or if there are none, would pick.
+fn behind<'a>(
+    evidence: &'a Evidence,
+    service: &ObjectId,
+    selector: &Labels,
+    subset: Option<&Labels>,
+) -> BTreeMap<ObjectId, &'a Workload> {
+    let Some(namespace) = evidence.namespace(&service.namespace) else { return BTreeMap::new() };
+    if let Some((name, owner, _)) = namespace.rollout_naming(&service.name) {
+        return [(service.beside(Kind::Rollout, name), &owner.workload)].into();
+    }
+    let pods = namespace.pods_selected_by(selector).filter(|pod| subset.is_none_or(|it| it.may_include(&pod.labels)));
+    let mut owners: Vec<_> = pods.filter_map(|pod| owner_of(namespace, pod)).collect();
+    if owners.is_empty() {
+        let (selector, subset) = (selector.without_hashes(), subset.map(Labels::without_hashes).unwrap_or_default());
+        let would_pick = |labels: &Labels| selector.selects(labels) && subset.may_include(labels);
+        let all = namespace.living_owners().filter(|(.., owner)| would_pick(&owner.template_labels));
+        owners.extend(all.map(|(kind, name, owner)| (kind, name, &owner.workload)));
+    }
+    owners.into_iter().map(|(kind, name, workload)| (service.beside(kind, name), workload)).collect()
+}
+
+/// Heeds the keys of the workloads that a Service has with this selector. Returns the replicas that a need is of.
+pub(super) fn heed_behind(case: &mut Case<'_>, service: &ObjectId, selector: &Labels, subset: Option<&Labels>) -> u32 {
+    let workloads = behind(case.evidence, service, selector, subset);
+    for (id, workload) in &workloads {
+        case.heed(id, &workload.settings);
+        case.rest_on(id.clone());
+    }
+    if service.namespace != case.change.object.namespace {
+        let keys = case.evidence.namespace_settings(&service.namespace);
+        keys.into_iter().for_each(|keys| case.heed(&service.its_namespace(), keys));
+    }
+    let sets_floor = |workload: &Workload| workload.settings.values().is_some_and(|keys| keys.min_healthy.is_some());
+    workloads.into_values().max_by_key(|it| (sets_floor(it), it.replicas)).map_or(0, |it| it.replicas)
+}
+
+/// The same for every Service of a backend.
+pub(super) fn heed_backend(case: &mut Case<'_>, backend: &Backend) -> u32 {
+    let evidence = case.evidence;
+    let subset = match &backend.id {
+        BackendId::Service { service, subset: Some(name) } => evidence.subset(service, name),
+        _ => None,
+    };
+    let services = backend.services.iter().filter_map(|id| Some((id, evidence.service(id)?)));
+    services.map(|(id, service)| heed_behind(case, id, &service.selector, subset)).max().unwrap_or(0)
+}
+
+/// The proven pods that a backend must have to be given a share, and at least one. A count is scaled by the share, or
+/// no canary could take its first step.
+pub(super) fn floor(min_healthy: Option<Amount>, replicas: u32, share: Share) -> u32 {
+    let need = share.need(replicas);
+    let asked = min_healthy.map_or(1, |floor| floor.rounded_up(need));
+    asked.min(need.max(share.need(asked))).max(1)
+}
+
+/// A Deployment or Rollout that shrinks is judged when that reaches its ReplicaSets. By then its need has fallen
+/// too, and with it a floor that is a percentage, so this is the one chance to warn of that.
+pub(super) fn judge_decrease(case: &mut Case<'_>, from: u32, to: u32) {
+    let Some(subject) = Subject::find(case) else { return };
+    case.allow(Reason::NoWorse);
+    let Some(min_healthy) = case.setting(|keys| keys.min_healthy) else { return };
+    for backend in backends_near(case.evidence, &case.change.object.namespace, &subject.pods, Vec::new()) {
+        let roster = case.roster(backend);
+        let (own, others): (Vec<_>, Vec<_>) =
+            roster.members().into_iter().filter(|it| it.pod.is_ready()).partition(|it| subject.owns(case, *it));
+        for (lane, shares) in roster.shares().filter(|(_, shares)| !own.is_empty() && !shares.declared.is_none()) {
+            let (remaining, needed) = (to + others.len() as u32, floor(Some(min_healthy), from, shares.declared));
+            if remaining < needed {
+                let verdict =
+                    Verdict::new(Action::Warn, Reason::BelowFloor, case.mode_for(backend, lane.route.as_ref()));
+                case.find(verdict.on(Grounds::new(
+                    &roster,
+                    lane,
+                    shares,
+                    Count { remaining, needed, ..Count::default() },
+                )));
+            }
+        }
+    }
+}

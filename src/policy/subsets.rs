@@ -1,0 +1,64 @@
+//! Edits of DestinationRules: a subset that is removed, or whose labels pick no pod, has no endpoints.
+
+use super::case::Case;
+use super::{Missing, Reason, Waiver, emptied, owners};
+use crate::evidence::{Backend, BackendId, Evidence, Labels, Name, ObjectId, ROLLOUT_HASH, Subsets};
+
+/// The routed subsets whose labels come from this DestinationRule, each with its Service and name.
+pub(super) fn defined_by<'a>(evidence: &'a Evidence, rule: &ObjectId) -> Vec<(&'a Backend, &'a ObjectId, &'a Name)> {
+    let Some(host) = evidence.subset_host(rule) else { return Vec::new() };
+    let candidates: Vec<_> =
+        if host.name == "*" { evidence.backends().collect() } else { evidence.backends_of(host).collect() };
+    let subsets = candidates.into_iter().filter_map(|backend| match &backend.id {
+        BackendId::Service { service, subset: Some(name) } => Some((backend, service, name)),
+        _ => None,
+    });
+    subsets
+        .filter(|(_, service, name)| evidence.definitions_of(service, name).first().is_some_and(|it| it.0 == rule))
+        .collect()
+}
+
+pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Subsets, new: &'a Subsets) {
+    let (id, evidence) = (&case.change.object, case.evidence);
+    if !case.is_stored() {
+        return;
+    }
+    case.heed_object(None);
+    for (backend, service, name) in defined_by(evidence, id) {
+        let Some(before) = old.labels(name) else { continue };
+        let fallback = || evidence.definitions_of(service, name).into_iter().find(|it| it.0 != id).map(|it| it.1);
+        let after = new.labels(name).filter(|_| new.covers(service)).or_else(fallback);
+        case.apart(|case| {
+            owners::heed_backend(case, backend);
+            case.allow(Reason::NoWorse);
+            if after == Some(before) {
+                return;
+            }
+            let waiver = is_argos(case, name, before, after).then_some(Waiver::Controller);
+            for roster in case.roster(backend).by_port() {
+                let keeps_a_pod = |labels: &'a Labels| {
+                    let changed = roster.with_subset(labels);
+                    !changed.is_visible() || changed.members().iter().any(|it| it.pod.is_ready())
+                };
+                match after {
+                    None => emptied::judge(case, &roster, &Missing::Subset, waiver, |_| true),
+                    Some(labels) if keeps_a_pod(labels) => {}
+                    Some(labels) => emptied::judge(case, &roster, &Missing::Pods(labels.clone()), waiver, |_| true),
+                }
+            }
+        });
+    }
+}
+
+/// Argo changes a subset's hash before it has made the pods, and drops an Experiment's subset before its weight.
+fn is_argos(case: &Case<'_>, subset: &Name, before: &Labels, after: Option<&Labels>) -> bool {
+    if let Some(after) = after {
+        return after.get(ROLLOUT_HASH).is_some() && after.without_hashes() == before.without_hashes();
+    }
+    let mut rollouts = case.namespace().into_iter().flat_map(|it| it.living_owners()).filter_map(|it| it.2.rollout());
+    before.get(ROLLOUT_HASH).is_some()
+        && rollouts.any(|rollout| {
+            rollout.writes(&case.change.object)
+                && [&rollout.stable_subset, &rollout.canary_subset].iter().all(|it| it.as_ref() != Some(subset))
+        })
+}
