@@ -8,8 +8,8 @@ use std::time::Duration;
 use kube_belay::evidence::{Aspect, Fact, Health, LiveRule, Name, Read, Router, Share, Stamp, Target, Time};
 
 use crate::choices::Site;
-use crate::cluster::{Cluster, LONG_AGO, Phase, SERVICES};
-use crate::objects::{SERVICE_NAMES, address, percent};
+use crate::cluster::{Cluster, LONG_AGO, MAIN, Phase, SERVICES, SIDE, Weights};
+use crate::objects::{Key, SECOND, SERVICE_NAMES, address, matcher, percent};
 use crate::world::{Event, World, note, secs};
 
 const DEREGISTRATION_DELAY: Duration = secs(300);
@@ -17,9 +17,15 @@ const LISTENERS: [Name; 2] = [Name::new_inline("http"), Name::new_inline("https"
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    Initial { since: Time },
+    Initial {
+        since: Time,
+    },
     Healthy,
-    Draining { since: Time },
+    /// It passes its checks, but a zonal shift keeps requests from it.
+    Shifted,
+    Draining {
+        since: Time,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -49,8 +55,7 @@ impl Group {
 }
 
 pub struct Balancer {
-    /// The percentage for `side` on each listener.
-    pub listeners: [u64; 2],
+    pub listeners: [Weights; 2],
     /// Grows whenever a reading would come out differently.
     pub changes: u32,
     writing: bool,
@@ -60,8 +65,9 @@ pub struct Balancer {
 impl Balancer {
     pub fn new(cluster: &Cluster) -> Self {
         let healthy = |pod| Registration { pod, state: State::Healthy, used_until: LONG_AGO };
-        let group = |service| Group { targets: cluster.endpoints(service).map(healthy).collect(), ..Group::default() };
-        Self { listeners: [0; 2], changes: 0, writing: false, groups: [0, 1].map(group) }
+        let targets = |service| cluster.endpoints(service).filter(|_| cluster.bound[service]).map(healthy).collect();
+        let group = |service| Group { targets: targets(service), ..Group::default() };
+        Self { listeners: [cluster.route.0; 2], changes: 0, writing: false, groups: [0, 1].map(group) }
     }
 
     pub fn lose_sight_of_writes(&mut self) {
@@ -69,7 +75,7 @@ impl Balancer {
     }
 
     fn routes_to(&self, service: usize) -> bool {
-        self.listeners.iter().any(|side| percent(service, *side) > 0)
+        self.listeners.iter().any(|weights| percent(service, weights.side) > 0)
     }
 }
 
@@ -79,7 +85,11 @@ impl World {
     }
 
     pub fn can_serve(&self, service: usize) -> bool {
-        let serves = |it: &Registration| it.state == State::Healthy && self.cluster.pods[it.pod].phase == Phase::Ready;
+        // The data plane learns of a deleted binding's targets no sooner than of the rule that dropped them.
+        let in_use = |it: &Registration| {
+            it.state == State::Healthy || (!self.cluster.bound[service] && self.now < it.used_until)
+        };
+        let serves = |it: &Registration| in_use(it) && self.cluster.pods[it.pod].phase == Phase::Ready;
         self.balancer.groups[service].targets.iter().any(serves)
     }
 
@@ -105,12 +115,12 @@ impl World {
     }
 
     pub fn reconcile_rules(&mut self) {
-        let weight = self.cluster.weight.0;
-        if self.balancer.writing || self.balancer.listeners == [weight; 2] {
+        let weights = self.cluster.route.0;
+        if self.balancer.writing || self.balancer.listeners == [weights; 2] {
             return;
         }
         if self.cluster.router == Router::TimerOnly {
-            return (0..2).for_each(|listener| self.land_rule(listener, weight));
+            return (0..2).for_each(|listener| self.land_rule(listener, weights));
         }
         self.balancer.writing = true;
         // How long each listener's write takes, and whether it lands. Together they stay inside the window.
@@ -122,22 +132,22 @@ impl World {
             let (takes, lands) = self.choices.pick(site, options);
             elapsed += secs(takes);
             if !lands {
-                note!(self, "the write of {}/{weight} to listener {listener} will fail", 100 - weight);
+                note!(self, "the write of {weights} to listener {listener} will fail");
                 break;
             }
-            self.schedule(elapsed, Event::RuleLands { listener, weight });
+            self.schedule(elapsed, Event::RuleLands { listener, weights });
         }
         self.disturb(elapsed);
         self.schedule(elapsed, Event::RuleWriteEnds);
     }
 
-    pub fn land_rule(&mut self, listener: usize, weight: u64) {
+    pub fn land_rule(&mut self, listener: usize, weights: Weights) {
         let before = [0, 1].map(|service| self.balancer.routes_to(service));
-        self.balancer.listeners[listener] = weight;
-        if self.balancer.listeners == [weight; 2] {
-            note!(self, "the router has {}/{weight}", 100 - weight);
+        self.balancer.listeners[listener] = weights;
+        if self.balancer.listeners == [weights; 2] {
+            note!(self, "the router has {weights}");
         } else if listener == 0 && self.cluster.router != Router::TimerOnly {
-            note!(self, "listener 0 has {}/{weight}", 100 - weight);
+            note!(self, "listener 0 has {weights}");
         }
         for service in self.cluster.services() {
             if before[service] && !self.balancer.routes_to(service) {
@@ -148,7 +158,28 @@ impl World {
             }
         }
         self.balancer.changes += 1;
+        if self.balancer.listeners == [weights; 2] {
+            self.reconcile_bindings(weights);
+        }
         self.notice_rules();
+    }
+
+    /// Once the rules are written, the controller creates the bindings that they need and deletes the others.
+    fn reconcile_bindings(&mut self, weights: Weights) {
+        for service in
+            self.cluster.services().filter(|it| weights.names[*it] != self.cluster.bound[*it]).collect::<Vec<_>>()
+        {
+            self.cluster.bound[service] = weights.names[service];
+            note!(self, "{} {} its binding", SERVICES[service], if weights.names[service] { "gets" } else { "loses" });
+            let group = &mut self.balancer.groups[service];
+            for target in group.targets.iter_mut().filter(|it| it.state == State::Healthy) {
+                (target.state, target.used_until) = (State::Draining { since: self.now }, group.used_until);
+            }
+            if self.cluster.router != Router::TimerOnly {
+                self.publish([Key::Binding(service)]);
+            }
+            self.reconcile_targets();
+        }
     }
 
     pub fn end_rule_write(&mut self) {
@@ -159,7 +190,7 @@ impl World {
     pub fn reconcile_targets(&mut self) {
         for service in self.cluster.services() {
             let group = &mut self.balancer.groups[service];
-            if group.writing || group.registered().eq(self.cluster.endpoints(service)) {
+            if group.writing || !self.cluster.bound[service] || group.registered().eq(self.cluster.endpoints(service)) {
                 group.out_of_sight &= group.writing;
                 continue;
             }
@@ -177,6 +208,9 @@ impl World {
 
     /// Deregisters, then registers, and does not wait for health.
     pub fn land_targets(&mut self, service: usize, pods: &[usize]) {
+        if !self.cluster.bound[service] {
+            return self.balancer.groups[service].writing = false;
+        }
         note!(self, "the targets of {} are {}", SERVICES[service], self.cluster.list(pods));
         let (now, timer_only) = (self.now, self.cluster.router == Router::TimerOnly);
         let registered: Vec<_> = self.balancer.groups[service].registered().collect();
@@ -221,22 +255,47 @@ impl World {
         }
         if !passed.is_empty() {
             note!(self, "{} healthy in {}", self.cluster.list(&passed), SERVICES[service]);
+            self.maybe_shift(service, passed[0]);
             let group = &mut self.balancer.groups[service];
-            group.mending &= group.writing || group.targets.iter().any(|it| matches!(it.state, State::Initial { .. }));
+            group.mending &= group.writing
+                || group.targets.iter().any(|it| matches!(it.state, State::Initial { .. } | State::Shifted));
             self.balancer.changes += 1;
             self.notice_targets();
         }
     }
 
-    /// What ELBv2 answers. One walk of the rules serves both groups.
+    /// A pod may have started in a zone that traffic is shifted away from.
+    fn maybe_shift(&mut self, service: usize, pod: usize) {
+        let lasts = self.delay(Site::ZonalShift, &[Duration::ZERO, secs(30), secs(400)]);
+        if !lasts.is_zero() {
+            note!(self, "{} is under a zonal shift for {lasts:?}", self.cluster.list(&[pod]));
+            self.set_state(service, pod, State::Healthy, State::Shifted);
+            self.schedule(lasts, Event::ShiftEnds { service, pod });
+        }
+    }
+
+    pub fn end_shift(&mut self, service: usize, pod: usize) {
+        self.set_state(service, pod, State::Shifted, State::Healthy);
+        self.balancer.changes += 1;
+        self.notice_targets();
+    }
+
+    fn set_state(&mut self, service: usize, pod: usize, from: State, to: State) {
+        let targets = self.balancer.groups[service].targets.iter_mut();
+        targets.filter(|it| it.pod == pod && it.state == from).for_each(|target| target.state = to);
+    }
+
+    /// What ELBv2 answers. One walk of the rules serves every group. The second group of `side` has the same targets.
     pub fn describe(&self, read: &Read, stamp: Stamp) -> Vec<Fact> {
         let services = self.cluster.services();
         if read.what == Aspect::Health {
-            let targets = self.balancer.groups[usize::from(read.group == SERVICE_NAMES[1])].targets.iter();
+            let targets =
+                self.balancer.groups[if read.group == SERVICE_NAMES[MAIN] { MAIN } else { SIDE }].targets.iter();
             let target = |it: &Registration| {
                 let health = match it.state {
                     State::Initial { .. } => Health::Initial,
                     State::Healthy => Health::Healthy,
+                    State::Shifted => Health::Unused,
                     State::Draining { since } if self.now < since + DEREGISTRATION_DELAY => Health::Draining,
                     State::Draining { .. } => return None,
                 };
@@ -249,13 +308,18 @@ impl World {
             }];
         }
         let rules = |service: usize| {
-            let rule = |(id, side)| {
-                let share = Share::percent(percent(service, side));
-                LiveRule { id, share, groups: services.len(), ..LiveRule::default() }
+            let rule = |(id, Weights { side, names }): (Name, Weights)| {
+                let (share, groups) = (Share::percent(percent(service, side)), names.iter().filter(|it| **it).count());
+                names[service].then(|| LiveRule { id, share, groups, matcher: matcher("web"), ..LiveRule::default() })
             };
-            let rules = LISTENERS.into_iter().zip(self.balancer.listeners).map(rule).collect();
+            let rules = LISTENERS.into_iter().zip(self.balancer.listeners).filter_map(rule).collect();
             Fact::Rules { group: SERVICE_NAMES[service].clone(), balancer: None, rules, stamp }
         };
-        services.clone().map(rules).collect()
+        let second = self.cluster.has_second_ingress().then(|| {
+            let rule =
+                LiveRule { id: SECOND, share: Share::ALL, groups: 1, matcher: matcher(&SECOND), ..LiveRule::default() };
+            Fact::Rules { group: SECOND, balancer: None, rules: vec![rule], stamp }
+        });
+        services.map(rules).chain(second).collect()
     }
 }

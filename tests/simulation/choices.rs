@@ -26,6 +26,8 @@ enum Odds {
 sites! {
     Router => "router", Odds::Even;
     Replicas => "replicas", Odds::Even;
+    /// What else the cluster holds.
+    Neighbour => "neighbour", Odds::Even;
     /// What a writer without a plan does next.
     Whim => "whim", Odds::Even;
     Pause => "pause", Odds::Fault(12);
@@ -34,6 +36,7 @@ sites! {
     SecondListener => "second-listener", Odds::Fault(4);
     TargetWrite => "target-write", Odds::Fault(7);
     HealthCheck => "health-check", Odds::Fault(7);
+    ZonalShift => "zonal-shift", Odds::Fault(3);
     DataPlane => "data-plane", Odds::Fault(20);
     Watch => "watch", Odds::Fault(3);
     Read => "read", Odds::Fault(2);

@@ -20,10 +20,39 @@ pub const LONG_AGO: Time = Time::from_secs(START.secs() - 86_400);
 pub enum Shape {
     /// A Rollout with two Services, between which the route splits traffic.
     Split,
+    /// The same, but the route names `side` only once it is needed, and drops `main` once it is not.
+    Sparse,
     /// A Rollout with one routed Service.
     BlueGreen,
     /// A Deployment, whose Service selects every revision.
     Rolling,
+}
+
+/// Something beside the release that a kinder cluster would not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Neighbour {
+    None,
+    /// For each revision, a Ready pod with the same labels that lacks the Services' named port.
+    Workers,
+    /// A second Ingress in the same group gives `side` a host of its own, and so a second target group.
+    SecondIngress,
+}
+
+/// One revision of the route.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Weights {
+    /// The percentage for `side`.
+    pub side: u64,
+    /// Which Services it names.
+    pub names: [bool; 2],
+}
+
+impl fmt::Display for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [main, side] = [(MAIN, 100 - self.side), (SIDE, self.side)]
+            .map(|(it, weight)| if self.names[it] { weight.to_string() } else { "-".into() });
+        write!(f, "{main}/{side}")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +67,10 @@ pub enum Write {
     },
     /// The percentage for `side`.
     Weigh(u64),
+    /// Adds `side` to the rule, at weight 0.
+    NameSide,
+    /// Takes `main` out of the rule, which leaves `side` everything.
+    DropMain,
 }
 
 impl fmt::Display for Write {
@@ -46,6 +79,8 @@ impl fmt::Display for Write {
             Self::Scale { revision, to } => write!(f, "scale v{revision} to {to}"),
             Self::Flip { service, revision } => write!(f, "point {} at v{revision}", SERVICES[*service]),
             Self::Weigh(side) => write!(f, "declare {}/{side}", 100 - side),
+            Self::NameSide => write!(f, "name side at 0"),
+            Self::DropMain => write!(f, "drop main from the rule"),
         }
     }
 }
@@ -75,14 +110,18 @@ pub struct Cluster {
     pub pods: Vec<Pod>,
     /// The revision that each Service selects, and when that last changed.
     pub selectors: [(usize, Time); 2],
-    /// The percentage for `side`, and when that last changed.
-    pub weight: (u64, Time),
+    /// The route, and when it last changed.
+    pub route: (Weights, Time),
+    /// Which Services have a TargetGroupBinding, if the router needs one.
+    pub bound: [bool; 2],
+    pub neighbour: Neighbour,
     /// Each Service's bridge, and the pods that it lists.
     pub bridges: [Option<(Bridge, Vec<usize>)>; 2],
 }
 
 impl Cluster {
-    pub fn new(shape: Shape, router: Router, replicas: u32) -> Self {
+    pub fn new(shape: Shape, router: Router, replicas: u32, neighbour: Neighbour) -> Self {
+        let names = [true, shape == Shape::Split];
         Self {
             shape,
             router,
@@ -92,13 +131,29 @@ impl Cluster {
             generations: [1; REVISIONS],
             pods: vec![Pod { revision: 0, phase: Phase::Ready }; replicas as usize],
             selectors: [(0, LONG_AGO); 2],
-            weight: (0, LONG_AGO),
+            route: (Weights { side: 0, names }, LONG_AGO),
+            bound: names,
+            neighbour,
             bridges: [None, None],
         }
     }
 
     pub fn services(&self) -> Range<usize> {
-        0..if self.shape == Shape::Split { 2 } else { 1 }
+        0..if matches!(self.shape, Shape::Split | Shape::Sparse) { 2 } else { 1 }
+    }
+
+    pub fn has_second_ingress(&self) -> bool {
+        self.neighbour == Neighbour::SecondIngress && self.shape == Shape::Split && self.router == Router::Alb
+    }
+
+    /// The route as a write would leave it.
+    pub fn route_after(&self, write: Write) -> Weights {
+        match write {
+            Write::Scale { .. } | Write::Flip { .. } => self.route.0,
+            Write::Weigh(side) => Weights { side, ..self.route.0 },
+            Write::NameSide => Weights { side: 0, names: [true, true] },
+            Write::DropMain => Weights { side: 100, names: [false, true] },
+        }
     }
 
     pub fn selects(&self, service: usize, revision: usize) -> bool {
@@ -122,7 +177,7 @@ impl Cluster {
         match write {
             Write::Scale { revision, to } => self.wanted[revision] == to,
             Write::Flip { service, revision } => self.selectors[service].0 == revision,
-            Write::Weigh(side) => self.weight.0 == side,
+            Write::Weigh(_) | Write::NameSide | Write::DropMain => self.route.0 == self.route_after(write),
         }
     }
 }
@@ -136,8 +191,8 @@ impl World {
                 self.cluster.selectors[service] = (revision, self.now);
                 self.publish([Key::Service(service)]);
             }
-            Write::Weigh(side) => {
-                self.cluster.weight = (side, self.now);
+            Write::Weigh(_) | Write::NameSide | Write::DropMain => {
+                self.cluster.route = (self.cluster.route_after(write), self.now);
                 self.publish([Key::Route]);
                 self.reconcile_rules();
             }

@@ -25,6 +25,7 @@ pub const CONTROLLERS: &[Flow] = &[
     flow("canary", Shape::Split, canary),
     flow("canary-abort", Shape::Split, canary_abort),
     flow("promote-full", Shape::Split, promote_full),
+    flow("sparse-route", Shape::Sparse, sparse_route),
     flow("blue-green", Shape::BlueGreen, blue_green),
     flow("blue-green-rollback", Shape::BlueGreen, blue_green_rollback),
     flow("rolling-update", Shape::Rolling, rolling_update),
@@ -169,6 +170,19 @@ fn promote_full(world: &mut World) -> Outcome {
     world.flip(MAIN, 1)?;
     world.weigh(0)?;
     world.retire(0)
+}
+
+/// The route names only the Services that it needs, so their bindings come and go.
+fn sparse_route(world: &mut World) -> Outcome {
+    world.flip(SIDE, 1)?;
+    world.scale_to_full(1)?;
+    world.write(Write::NameSide)?;
+    world.pause(20)?;
+    world.weigh(50)?;
+    world.pause(20)?;
+    world.write(Write::DropMain)?;
+    world.pause(2)?;
+    world.scale(0, 0)
 }
 
 fn blue_green(world: &mut World) -> Outcome {

@@ -115,7 +115,7 @@ impl World {
                 match write {
                     Write::Scale { to, .. } => to > 0 && !self.is_fresh(&health),
                     Write::Flip { .. } => false,
-                    Write::Weigh(_) => unread.contains(&&health),
+                    Write::Weigh(_) | Write::NameSide | Write::DropMain => unread.contains(&&health),
                 }
             });
             return Ok(Some((verdict, on_readiness)));

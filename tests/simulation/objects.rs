@@ -1,18 +1,24 @@
 //! The cluster as the guard is shown it: objects for its watches, and changes for its reviews.
 
 use std::net::IpAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use kube_belay::evidence::{
-    Amount, Binding, Kind, Labels, Name, NamespaceInfo, Object, ObjectId, Owner, OwnerRef, Pod, ROLLOUT_HASH,
-    ReplicaSet, Rollout, Route, Router, Rule, Service, Stack, Strategy, Time, Upstream, Workload,
+    Amount, Binding, Kind, Labels, Matcher, Name, NamespaceInfo, Object, ObjectId, Owner, OwnerRef, Pod, Port,
+    ROLLOUT_HASH, ReplicaSet, Rollout, Route, Router, Rule, Service, ServicePort, Stack, Strategy, Time, Upstream,
+    Workload,
 };
 use kube_belay::policy::{self, Change, RouteEdit};
 
-use crate::cluster::{Cluster, LONG_AGO, MAIN, Phase, REVISIONS, SERVICES, SIDE, Shape, Write};
+use crate::cluster::{Cluster, LONG_AGO, MAIN, Neighbour, Phase, REVISIONS, SERVICES, SIDE, Shape, Weights, Write};
 
 const SHOP: Name = Name::new_inline("shop");
 const WEB: Name = Name::new_inline("web");
+const HTTP: Name = Name::new_inline("http");
+/// The second Ingress, its host, its binding and its target group.
+pub const SECOND: Name = Name::new_inline("second");
+/// The number of the first worker pod.
+const WORKERS: usize = 250;
 const REVISION_NAMES: [Name; REVISIONS] = [Name::new_inline("v0"), Name::new_inline("v1"), Name::new_inline("v2")];
 /// A Service, its binding, its target group and its bridge all have one name.
 pub const SERVICE_NAMES: [Name; 2] = [Name::new_inline(SERVICES[MAIN]), Name::new_inline(SERVICES[SIDE])];
@@ -20,6 +26,7 @@ pub const SERVICE_NAMES: [Name; 2] = [Name::new_inline(SERVICES[MAIN]), Name::ne
 static APP: LazyLock<Labels> = LazyLock::new(|| [("app", "web")].into_iter().collect());
 static HASHED: LazyLock<[Labels; REVISIONS]> =
     LazyLock::new(|| REVISION_NAMES.map(|hash| [("app", WEB), (ROLLOUT_HASH, hash)].into_iter().collect()));
+static PORTS: LazyLock<Arc<Vec<(Name, u16)>>> = LazyLock::new(|| Arc::new(vec![(HTTP, 8080)]));
 static POD_NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| (0..=u8::MAX).map(|it| format!("p{it}").into()).collect());
 
 /// An object's name is also its UID.
@@ -33,6 +40,14 @@ pub enum Key {
     Route,
     Binding(usize),
     Bridge(usize),
+    /// Of a revision.
+    Worker(usize),
+    SecondIngress,
+    SecondBinding,
+}
+
+pub fn matcher(host: &str) -> Option<Matcher> {
+    Some(Matcher::new(host, "/", false))
 }
 
 pub fn pod_name(pod: usize) -> Name {
@@ -56,6 +71,8 @@ impl Cluster {
         keys.extend((0..self.pods.len()).map(Key::Pod));
         keys.extend(self.services().flat_map(|it| [Key::Service(it), Key::Bridge(it)]));
         keys.extend(self.services().filter(|_| self.router != Router::TimerOnly).map(Key::Binding));
+        keys.extend((0..REVISIONS).filter(|_| self.neighbour == Neighbour::Workers).map(Key::Worker));
+        keys.extend([Key::SecondIngress, Key::SecondBinding].into_iter().filter(|_| self.has_second_ingress()));
         keys
     }
 
@@ -71,6 +88,9 @@ impl Cluster {
             Key::Route => (Kind::Ingress, WEB),
             Key::Binding(service) => (Kind::Binding, SERVICE_NAMES[service].clone()),
             Key::Bridge(service) => (Kind::EndpointSlice, SERVICE_NAMES[service].clone()),
+            Key::Worker(revision) => (Kind::Pod, pod_name(WORKERS + revision)),
+            Key::SecondIngress => (Kind::Ingress, SECOND),
+            Key::SecondBinding => (Kind::Binding, SECOND),
         };
         ObjectId { kind, namespace: SHOP, name }
     }
@@ -79,7 +99,7 @@ impl Cluster {
     pub fn last_changed(&self, key: Key) -> Time {
         match key {
             Key::Service(service) => self.selectors[service].1,
-            Key::Route => self.weight.1,
+            Key::Route => self.route.1,
             _ => LONG_AGO,
         }
     }
@@ -113,25 +133,45 @@ impl Cluster {
                     labels: self.labels(pod.revision),
                     replica_set: Some(REVISION_NAMES[pod.revision].clone().into()),
                     ips: [Some(address(index)), None],
+                    named_ports: PORTS.clone(),
                     ready: pod.phase == Phase::Ready,
                     containers_ready: pod.phase == Phase::Ready,
                     terminating: pod.phase == Phase::Deleted,
                     ..Pod::default()
                 })
             }
+            Key::Worker(revision) => Object::Pod(Pod {
+                uid: uid.as_str().into(),
+                name: uid.as_str().into(),
+                labels: self.labels(revision),
+                ips: [Some(address(WORKERS + revision)), None],
+                ready: true,
+                containers_ready: true,
+                ..Pod::default()
+            }),
             Key::Service(service) => {
+                let protocol = Name::new_inline("TCP");
+                let ports = vec![ServicePort {
+                    name: HTTP,
+                    number: 80,
+                    protocol,
+                    app_protocol: None,
+                    target: Port::Name(HTTP),
+                }];
                 let (revision, changed) = self.selectors[service];
                 let (selector, edited) = (self.labels(revision), changed > LONG_AGO);
-                Object::Service(Service { uid, selector, edited, ipv4: true, ..Service::default() })
+                Object::Service(Service { uid, selector, ports, edited, ipv4: true, ..Service::default() })
             }
-            Key::Route => Object::Route(self.route(self.weight.0)),
-            Key::Binding(_) => Object::Binding(Binding {
+            Key::Route => Object::Route(self.ingress(self.route.0)),
+            Key::SecondIngress => Object::Route(self.route_to(SECOND, vec![(self.upstream(SIDE), 1)])),
+            Key::Binding(service) if !self.bound[service] => return None,
+            Key::Binding(_) | Key::SecondBinding => Object::Binding(Binding {
                 group: uid.clone(),
-                service: uid.clone(),
+                service: if uid == SECOND { SERVICE_NAMES[SIDE].clone() } else { uid.clone() },
                 uid,
                 port: None,
                 ip_targets: Some(true),
-                stack: Some(Stack::Object(self.id(Key::Route))),
+                stack: Some(self.stack()),
                 nlb: self.router == Router::Nlb,
                 role: None,
             }),
@@ -157,25 +197,44 @@ impl Cluster {
         }))
     }
 
-    pub fn route(&self, side: u64) -> Route {
-        let upstream =
-            |service| Upstream::Service { service: self.id(Key::Service(service)), port: None, subset: None };
-        let destinations = Rule::split(self.services().map(|it| (upstream(it), percent(it, side))).collect());
+    fn stack(&self) -> Stack {
+        if self.has_second_ingress() { Stack::IngressGroup(SHOP) } else { Stack::Object(self.id(Key::Route)) }
+    }
+
+    fn upstream(&self, service: usize) -> Upstream {
+        Upstream::Service { service: self.id(Key::Service(service)), port: None, subset: None }
+    }
+
+    /// A route whose one rule is for the host of its own name.
+    fn route_to(&self, name: Name, weights: Vec<(Upstream, u64)>) -> Route {
         let for_elb = self.router != Router::TimerOnly;
         Route {
-            uid: WEB,
-            rules: vec![Rule { id: WEB, destinations, ..Rule::default() }],
-            stacks: for_elb.then(|| Stack::Object(self.id(Key::Route))).into_iter().collect(),
+            rules: vec![Rule {
+                id: name.clone(),
+                matcher: matcher(&name),
+                destinations: Rule::split(weights),
+                ..Rule::default()
+            }],
+            uid: name,
+            stacks: for_elb.then(|| self.stack()).into_iter().collect(),
             for_elb,
             ..Route::default()
         }
+    }
+
+    /// The release's own route, which for a timer-only router is a VirtualService.
+    pub fn ingress(&self, Weights { side, names }: Weights) -> Route {
+        self.route_to(
+            WEB,
+            self.services().filter(|it| names[*it]).map(|it| (self.upstream(it), percent(it, side))).collect(),
+        )
     }
 
     pub fn subject(&self, write: Write) -> ObjectId {
         self.id(match write {
             Write::Scale { revision, .. } => Key::ReplicaSet(revision),
             Write::Flip { service, .. } => Key::Service(service),
-            Write::Weigh(_) => Key::Route,
+            Write::Weigh(_) | Write::NameSide | Write::DropMain => Key::Route,
         })
     }
 
@@ -187,8 +246,8 @@ impl Cluster {
             Write::Flip { service, revision } => {
                 policy::Write::Selector { old: self.labels(self.selectors[service].0), new: self.labels(revision) }
             }
-            Write::Weigh(side) => {
-                let (old, new) = (self.route(self.weight.0), self.route(side));
+            Write::Weigh(_) | Write::NameSide | Write::DropMain => {
+                let (old, new) = (self.ingress(self.route.0), self.ingress(self.route_after(write)));
                 policy::Write::Route(Box::new(RouteEdit { old, new, ..RouteEdit::default() }))
             }
         };

@@ -7,7 +7,7 @@ use kube_belay::evidence::{Aspect, BackendId, Fact, Kind, Object, ObjectId, Read
 use crate::choices::Site;
 use crate::cluster::{LONG_AGO, MAIN};
 use crate::guard::Rules;
-use crate::objects::{Key, SERVICE_NAMES};
+use crate::objects::{Key, SECOND, SERVICE_NAMES};
 use crate::world::{Event, Outcome, World, note, secs};
 
 const INSTANT: Duration = Duration::from_millis(20);
@@ -45,7 +45,8 @@ impl World {
             let Some(object) = self.shown(key) else { continue };
             self.guard.evidence.apply(Fact::Stored { id: self.cluster.id(key), object, at: LONG_AGO, missed: None });
         }
-        let health = self.cluster.services().map(|it| Read { group: SERVICE_NAMES[it].clone(), what: Aspect::Health });
+        let groups = self.cluster.services().map(|it| SERVICE_NAMES[it].clone()).chain([SECOND]);
+        let health = groups.map(|group| Read { group, what: Aspect::Health });
         for read in health.chain([all_rules()]).filter(|_| self.cluster.router != Router::TimerOnly) {
             let facts = self.describe(&read, Stamp { sent: LONG_AGO, answered: LONG_AGO });
             facts.into_iter().for_each(|fact| self.guard.evidence.apply(fact));
@@ -67,7 +68,9 @@ impl World {
 
     fn shown(&self, key: Key) -> Option<Object> {
         match (key, self.guard.rules) {
-            (Key::Route, Rules::LiveWeightOnly) => Some(Object::Route(self.cluster.route(self.balancer.listeners[1]))),
+            (Key::Route, Rules::LiveWeightOnly) => {
+                Some(Object::Route(self.cluster.ingress(self.balancer.listeners[1])))
+            }
             _ => self.cluster.object(key),
         }
     }

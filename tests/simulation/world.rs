@@ -14,7 +14,7 @@ use kube_belay::policy::{Action, Reason, Verdict};
 
 use crate::balancer::Balancer;
 use crate::choices::{Choices, Site};
-use crate::cluster::{Cluster, SERVICES, Shape, Write};
+use crate::cluster::{Cluster, Neighbour, SERVICES, Shape, Weights, Write};
 use crate::guard::{Guard, Rules};
 use crate::objects::percent;
 
@@ -56,10 +56,11 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 
 pub enum Event {
     PodsStart(Vec<usize>),
-    RuleLands { listener: usize, weight: u64 },
+    RuleLands { listener: usize, weights: Weights },
     RuleWriteEnds,
     TargetsLand { service: usize, pods: Vec<usize> },
     TargetsPass { service: usize, pods: Vec<usize>, registered: Time },
+    ShiftEnds { service: usize, pod: usize },
     WatchCatchesUp(Kind),
     Poll,
     ReadArrives { read: Read, sent: Time, return_trip: Duration },
@@ -111,7 +112,9 @@ pub struct World {
 impl World {
     pub fn new(shape: Shape, rules: Rules, mut choices: Choices, traced: bool) -> Self {
         let router = choices.pick(Site::Router, &[Router::Alb, Router::Nlb, Router::TimerOnly]);
-        let cluster = Cluster::new(shape, router, choices.pick(Site::Replicas, &[2, 1, 3]));
+        let replicas = choices.pick(Site::Replicas, &[2, 1, 3]);
+        let neighbour = choices.pick(Site::Neighbour, &[Neighbour::None, Neighbour::Workers, Neighbour::SecondIngress]);
+        let cluster = Cluster::new(shape, router, replicas, neighbour);
         let mut world = Self {
             now: START,
             choices,
@@ -125,7 +128,7 @@ impl World {
             events: BTreeMap::new(),
             scheduled: 0,
         };
-        note!(world, "{router:?}; {} pods of v0 get all traffic through main", world.cluster.replicas);
+        note!(world, "{router:?}; {replicas} pods of v0 get all traffic through main; neighbour: {neighbour:?}");
         world.start_guard();
         world
     }
@@ -162,10 +165,11 @@ impl World {
         self.advance(at);
         match event {
             Event::PodsStart(pods) => self.start_pods(&pods),
-            Event::RuleLands { listener, weight } => self.land_rule(listener, weight),
+            Event::RuleLands { listener, weights } => self.land_rule(listener, weights),
             Event::RuleWriteEnds => self.end_rule_write(),
             Event::TargetsLand { service, pods } => self.land_targets(service, &pods),
             Event::TargetsPass { service, pods, registered } => self.pass_targets(service, &pods, registered),
+            Event::ShiftEnds { service, pod } => self.end_shift(service, pod),
             Event::WatchCatchesUp(kind) => self.catch_up(kind),
             Event::Poll => self.poll(),
             Event::ReadArrives { read, sent, return_trip } => self.serve_read(read, sent, return_trip),
@@ -201,7 +205,7 @@ impl World {
     fn commit(&mut self, write: Write, unproven: [bool; 2]) -> Outcome {
         self.tally.admitted += 1;
         // Moving traffic off a backend that has no pods is no worse, wherever it goes.
-        let no_worse = matches!(write, Write::Weigh(_)) && self.excused.contains(&true);
+        let no_worse = matches!(write, Write::Weigh(_) | Write::DropMain) && self.excused.contains(&true);
         for service in self.cluster.services() {
             let touched = match write {
                 Write::Scale { revision, to } => {
@@ -213,7 +217,9 @@ impl World {
                     lingers || self.cluster.selects(service, revision)
                 }
                 Write::Flip { service: flipped, .. } => service == flipped,
-                Write::Weigh(side) => percent(service, side) > percent(service, self.cluster.weight.0),
+                Write::Weigh(_) | Write::NameSide | Write::DropMain => {
+                    percent(service, self.cluster.route_after(write).side) > percent(service, self.cluster.route.0.side)
+                }
             };
             self.excused[service] |= touched && (unproven[service] || no_worse);
         }
