@@ -7,6 +7,7 @@ use crate::evidence::{Canary, Stage};
 pub(super) fn canary(document: &Document<'_>) -> Option<Canary> {
     let Document { metadata: meta, spec, status } = document;
     let (target, service) = (text(&spec["targetRef"]["name"])?, &spec["service"]);
+    let has_analysis = !spec["analysis"].is_null() || !spec["canaryAnalysis"].is_null();
     Some(Canary {
         apex: text(&service["name"]).unwrap_or_else(|| target.clone()),
         target,
@@ -14,7 +15,7 @@ pub(super) fn canary(document: &Document<'_>) -> Option<Canary> {
             _ if meta.is_deleting() => Stage::Leaving,
             "Terminating" | "Terminated" => Stage::Leaving,
             "" | "Initializing" => Stage::Initializing,
-            _ if spec["skipAnalysis"] == true => Stage::SkippingAnalysis,
+            _ if spec["skipAnalysis"] == true || !has_analysis => Stage::SkippingAnalysis,
             _ => Stage::Live,
         },
         labels: labels(&service["apex"]["labels"]),

@@ -12,10 +12,17 @@ pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
     let Document { metadata: meta, spec, .. } = document;
     let annotations = meta.annotations();
     let setting = |name: &str| annotations.get(&format!("{prefix}/{name}"));
-    let (listeners, regex) =
-        (listeners(setting("listen-ports")), setting("use-regex-path-match").is_some_and(|it| it == "true"));
+    let listeners = setting("listen-ports").map_or(Ok(Vec::new()), |json| listeners(json));
+    let regex = setting("use-regex-path-match").is_some_and(|it| it == "true");
     let rule = |backend: &Value| {
-        Some(Rule { listeners: listeners.clone(), ..rule(backend, &meta.namespace, &annotations, prefix)? })
+        let rule = rule(backend, &meta.namespace, &annotations, prefix)?;
+        Some(match &listeners {
+            Ok(listeners) => Rule { listeners: listeners.clone(), ..rule },
+            Err(cause) => {
+                let mentioned = rule.destinations.into_iter().map(|it| it.to);
+                Rule::unparsable(&format!("{prefix}/listen-ports: {cause}"), mentioned)
+            }
+        })
     };
 
     let mut rules = Vec::new();
@@ -59,9 +66,9 @@ pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
 }
 
 /// From `[{"HTTP": 80}, {"HTTPS": 443}]`.
-fn listeners(json: Option<&Name>) -> Vec<u16> {
-    let entries: Vec<BTreeMap<Name, u16>> = json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-    entries.into_iter().flat_map(BTreeMap::into_values).collect()
+fn listeners(json: &str) -> serde_json::Result<Vec<u16>> {
+    let entries: Vec<BTreeMap<Name, u16>> = serde_json::from_str(json)?;
+    Ok(entries.into_iter().flat_map(BTreeMap::into_values).collect())
 }
 
 fn rule(backend: &Value, namespace: &Name, annotations: &Labels, prefix: &str) -> Option<Rule> {

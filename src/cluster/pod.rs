@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::Document;
-use crate::evidence::{Name, Pod, Time};
+use crate::evidence::{Labels, Name, Pod, Time};
 
 /// The init container by which a pod is known to have the sidecar.
 const SIDECAR: &str = "kube-belay";
@@ -31,6 +31,7 @@ struct Container {
 struct ContainerPort {
     name: Option<Name>,
     container_port: u16,
+    protocol: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,6 +67,8 @@ pub(super) fn parse(document: &Document<'_, Spec, Status>) -> Pod {
     let mut ips = listed.filter(|_| !ended).filter_map(|ip| ip.parse().ok());
     let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
     let ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
+    let protocols = ports.clone().filter_map(|port| port.name.clone().zip(port.protocol.clone()));
+    let protocols: Labels = protocols.filter(|(_, protocol)| protocol != "TCP").collect();
     let mut named_ports: Vec<_> = ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect();
     named_ports.shrink_to_fit();
     Pod {
@@ -79,6 +82,7 @@ pub(super) fn parse(document: &Document<'_, Spec, Status>) -> Pod {
         ips: [ips.next(), ips.next()],
         node: spec.node_name.clone().map(Arc::new),
         named_ports: Arc::new(named_ports),
+        protocols: (!protocols.is_empty()).then(|| Arc::new(protocols)),
         ready: holds("Ready"),
         containers_ready: holds("Ready") || holds("ContainersReady"),
         terminating: ended || meta.is_deleting(),

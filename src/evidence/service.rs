@@ -59,10 +59,13 @@ impl ServicePort {
         }
     }
 
-    /// The port that it leads to on a pod. Kubernetes leaves a pod that lacks a named one out of the endpoints.
+    /// The port that it leads to on a pod. Kubernetes leaves a pod out of the endpoints if it has no port of that name
+    /// and protocol.
     pub(crate) fn on(&self, pod: &Pod) -> Option<u16> {
+        let protocol = |name| pod.protocols.as_ref().and_then(|it| it.get(name)).map_or("TCP", Name::as_str);
         match &self.target {
             Port::Number(number) => Some(*number),
+            Port::Name(target) if protocol(target) != self.protocol => None,
             Port::Name(target) => pod.named_ports.iter().find(|(name, _)| name == target).map(|(_, number)| *number),
         }
     }
@@ -91,7 +94,9 @@ impl Service {
     pub(super) fn may_drop_pods(&self, before: &Self) -> bool {
         let renamed = |old: &ServicePort| {
             let new = self.port(&Port::Number(old.number));
-            new.is_some_and(|new| matches!(new.target, Port::Name(_)) && new.target != old.target)
+            new.is_some_and(|new| {
+                matches!(new.target, Port::Name(_)) && (&new.target, &new.protocol) != (&old.target, &old.protocol)
+            })
         };
         self.selector != before.selector || before.ports.iter().any(renamed)
     }

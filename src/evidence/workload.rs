@@ -23,6 +23,8 @@ pub struct Pod {
     pub ips: [Option<IpAddr>; 2],
     pub node: Option<Arc<Name>>,
     pub named_ports: Arc<Vec<(Name, u16)>>,
+    /// The protocol of each named port that is not TCP.
+    pub protocols: Option<Arc<Labels>>,
     pub ready: bool,
     pub containers_ready: bool,
     pub terminating: bool,
@@ -177,7 +179,7 @@ pub enum Stage {
     Initializing,
     Live,
     Leaving,
-    /// Live, with `skipAnalysis`: Flagger does not wait for the primary to be ready.
+    /// Live, with `skipAnalysis` or no analysis: Flagger does not wait for the primary to be ready.
     SkippingAnalysis,
 }
 

@@ -46,6 +46,8 @@ struct Group {
     mending: bool,
     /// The data plane follows a weight that has gone until this time.
     used_until: Time,
+    /// A restart hid that it had a binding, and requests may still come until this time.
+    forgotten_until: Time,
 }
 
 impl Group {
@@ -72,6 +74,16 @@ impl Balancer {
 
     pub fn lose_sight_of_writes(&mut self) {
         self.groups.iter_mut().for_each(|group| group.out_of_sight = group.writing);
+    }
+
+    pub fn forget_deleted_bindings(&mut self, bound: [bool; 2]) {
+        for (group, _) in self.groups.iter_mut().zip(bound).filter(|(_, bound)| !bound) {
+            group.forgotten_until = group.used_until;
+        }
+    }
+
+    pub fn is_forgotten(&self, service: usize, now: Time) -> bool {
+        now < self.groups[service].forgotten_until
     }
 
     fn routes_to(&self, service: usize) -> bool {

@@ -83,6 +83,7 @@ impl World {
         self.disturb(Duration::ZERO);
         if loses_memory {
             self.guard.evidence = Evidence::new(self.guard.rules.timing());
+            self.balancer.forget_deleted_bindings(self.cluster.bound);
         }
         self.balancer.lose_sight_of_writes();
         self.relist(loses_memory);

@@ -191,7 +191,7 @@ impl World {
             if self.can_serve(service) || !self.gets_requests(service) {
                 continue;
             }
-            if self.excused[service] {
+            if self.excused[service] || self.balancer.is_forgotten(service, self.now) {
                 self.tally.excused = 1;
             } else {
                 note!(self, "LOST: {} gets requests and has no healthy pod", SERVICES[service]);
@@ -209,7 +209,7 @@ impl World {
         for service in self.cluster.services() {
             let touched = match write {
                 Write::Scale { revision, to } => {
-                    let lingers = self.lingers(service, revision);
+                    let lingers = self.lingers(service, revision) && !self.balancer.is_forgotten(service, self.now);
                     if lingers && to == 0 && !unproven[service] {
                         note!(self, "LOST: {} still sends requests to the pods of v{revision}", SERVICES[service]);
                         return Err(Failure::CutOff);
