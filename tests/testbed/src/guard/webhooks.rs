@@ -17,10 +17,11 @@ pub fn validating(url: &str, ca_bundle: &str) -> Value {
         rule(&["UPDATE", "DELETE"], &[""], &["services"]),
         rule(&["UPDATE"], &["apps", "argoproj.io"], &["replicasets/scale", "deployments/scale", "rollouts/scale"]),
         rule(
-            &["UPDATE"],
+            &["UPDATE", "DELETE"],
             &["networking.k8s.io", ISTIO, GATEWAY],
-            &["ingresses", "virtualservices", "httproutes", "grpcroutes"],
+            &["ingresses", "virtualservices", "destinationrules", "httproutes", "grpcroutes"],
         ),
+        rule(&["DELETE"], &["flagger.app"], &["canaries"]),
         rule(&["DELETE"], &["elbv2.k8s.aws", "eks.amazonaws.com"], &["targetgroupbindings"]),
     ];
     let webhook = webhook("validate.kube-belay.io", &format!("{url}/validate"), ca_bundle, &rules);
