@@ -134,7 +134,7 @@ async fn a_header_rule_is_traffic_although_the_main_rule_says_zero() {
     web.scale("v2", 0).await.assert_refused("last-pods");
     header_route("empty").await.assert_refused("empty-backend");
 
-    let live = || bed.elb.rules("shop-web", 80).is_some_and(|it| it.rules.iter().any(|rule| rule.needs_header));
+    let live = || bed.elb.rules("shop-web", 80).is_some_and(|it| it.rules.iter().any(|rule| rule.conditions.len() > 1));
     eventually("the ALB has the header rule", async || live()).await;
     bed.elb.rule_writes.stall();
     web.kube.patch(kind::INGRESS, "web", json!({"spec": plain})).await.assert_allowed();

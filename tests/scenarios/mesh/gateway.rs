@@ -46,6 +46,7 @@ async fn every_spelling_of_a_backend_is_read_as_gateway_api_defines_it() {
         elsewhere(case("namesake", false, kind::HTTP_ROUTE, json!({}))),
         ("mirror", false, mirrored),
     ];
+    bed.kube.create(manifest::reference_grant(kind::HTTP_ROUTE, "edge")).await;
     assert_routed(&bed, spellings).await;
 
     bed.unrouted_app("empty", 0).await;

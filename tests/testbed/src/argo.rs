@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::elb::{Action, Elb};
 use crate::standin::rules;
-use crate::{Entrance, Json, Kube, NAMESPACE, Reply, Testbed, Timeline, With, eventually, kind, manifest};
+use crate::{Entrance, Json, Kube, Reply, Testbed, Timeline, With, eventually, kind, manifest};
 
 pub const HASH: &str = "rollouts-pod-template-hash";
 pub const USER: &str = "system:serviceaccount:argo-rollouts:argo-rollouts";
@@ -124,12 +124,12 @@ impl Rollout {
 
     /// The ALB of the Ingress that has the Rollout's name.
     pub fn entrance(&self) -> Entrance {
-        Entrance::of(&self.name)
+        Entrance::of(&self.name).within(self.kube.namespace())
     }
 
     /// The ARN of that Ingress's target group for a Service.
     pub fn group(&self, service: &str) -> String {
-        rules::group(NAMESPACE, &self.name, service, "80").arn()
+        rules::group(self.kube.namespace(), &self.name, service, "80").arn()
     }
 
     async fn write_scale(&self, version: &str, replicas: u32) -> Reply {
@@ -206,7 +206,7 @@ impl PingPong {
 
     pub async fn wait_for_live(&self, old: u32, new: u32) {
         let wanted = Action::forward(&[(&self.group(&self.pong), new), (&self.group(&self.ping), old)]);
-        let balancer = rules::balancer_name(NAMESPACE, &self.name);
+        let balancer = rules::balancer_name(self.kube.namespace(), &self.name);
         let shown =
             || self.elb.rules(&balancer, 80).is_some_and(|rules| rules.actions().any(|action| *action == wanted));
         eventually(&format!("the ALB has the weights {old} and {new}"), async || shown()).await;

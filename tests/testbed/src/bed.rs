@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -64,7 +65,12 @@ impl Builder {
         let (elb, api) = Elb::new(timeline.clone()).await;
         let mut tasks = JoinSet::new();
         tasks.spawn(api);
-        tasks.spawn(check_health(elb.clone(), kubelet.clone()));
+        tasks.spawn(check_health(DataPlane {
+            elb: elb.clone(),
+            mesh: mesh.clone(),
+            kubelet: kubelet.clone(),
+            mirror: mirror.clone(),
+        }));
         for kind in Mirror::KINDS {
             tasks.spawn(mirror.clone().follow(kube.clone(), kind));
         }
@@ -79,13 +85,13 @@ impl Builder {
             };
         }
         let (authority, files) = Default::default();
-        Testbed { kube, elb, kubelet, mesh, mirror, timeline, authority, files, _tasks: tasks, loan }
+        Testbed { kube, elb, kubelet, mesh, mirror, timeline, authority, files, _tasks: tasks, loan: Arc::new(loan) }
     }
 }
 
-async fn check_health(elb: Elb, kubelet: Kubelet) {
+async fn check_health(plane: DataPlane) {
     loop {
-        elb.check_health(|address| kubelet.answer(address).is_some());
+        plane.elb.check_targets(|target| plane.passes_check(target));
         tokio::time::sleep(crate::wait::TICK).await;
     }
 }
@@ -93,7 +99,7 @@ async fn check_health(elb: Elb, kubelet: Kubelet) {
 /// A control plane, an AWS account and the stand-ins, all to one scenario. The stand-ins run on the scenario's own
 /// runtime, so it must not block.
 pub struct Testbed {
-    /// An administrator, in [`NAMESPACE`].
+    /// An administrator, in [`NAMESPACE`] or that of [`Testbed::beside`].
     pub kube: Kube,
     pub elb: Elb,
     pub kubelet: Kubelet,
@@ -105,7 +111,7 @@ pub struct Testbed {
     /// A folder for the scenario's own files.
     pub files: Scratch,
     _tasks: JoinSet<()>,
-    loan: Loan,
+    loan: Arc<Loan>,
 }
 
 impl Testbed {
@@ -116,6 +122,14 @@ impl Testbed {
 
     pub fn builder() -> Builder {
         Builder::default()
+    }
+
+    /// The same cluster, account and stand-ins, seen from a new namespace. It works for as long as this testbed lives.
+    pub async fn beside(&self, namespace: &str) -> Self {
+        let DataPlane { elb, mesh, kubelet, mirror } = self.data_plane();
+        let (kube, timeline) = (self.kube.create_namespace(namespace).await, self.timeline.clone());
+        let (authority, files, _tasks) = Default::default();
+        Self { kube, elb, kubelet, mesh, mirror, timeline, authority, files, _tasks, loan: self.loan.clone() }
     }
 
     pub fn plane(&self) -> &ControlPlane {
@@ -149,7 +163,7 @@ impl Testbed {
     pub async fn expose(&self, name: &str) -> String {
         self.kube.create(manifest::service(name, json!({"app": name}))).await;
         self.kube.create(manifest::ingress(name, name)).await;
-        rules::group(NAMESPACE, name, name, "80").arn()
+        rules::group(self.kube.namespace(), name, name, "80").arn()
     }
 
     /// Creates a Deployment at `v1` and a Service, both called `name`, with no route.

@@ -30,6 +30,7 @@ impl Testbed {
             "provider": if router == kind::HTTP_ROUTE { "gatewayapi:v1" } else { "istio" },
             "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
             "service": {"port": 80, "targetPort": 8080},
+            "analysis": {"interval": "1m", "threshold": 5, "maxWeight": 50, "stepWeight": 10},
             "revertOnDeletion": true,
         });
         let finalized = json!({"metadata": {"finalizers": ["finalizer.flagger.app"]}, "spec": spec});
@@ -64,7 +65,7 @@ impl Canary {
     }
 
     pub fn entrance(&self) -> Entrance {
-        Entrance::route(self.router, &self.name)
+        Entrance::route(self.router, &self.name).within(self.kube.namespace())
     }
 
     /// The apex Service as the chart has it: on the target's pods.

@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{With, kind};
+use crate::{Kind, With, kind};
 
 /// How long a deleted pod goes on serving: long enough to be deregistered, as a well-run workload's `preStop` is.
 pub const PRE_STOP_SECONDS: u32 = 4;
@@ -113,6 +113,14 @@ pub fn http_route(name: &str, weights: &[(&str, u32)]) -> Value {
     kind::HTTP_ROUTE
         .named(name)
         .with(json!({"spec": {"parentRefs": [{"name": "gateway"}], "rules": [{"backendRefs": backends}]}}))
+}
+
+/// A ReferenceGrant that lets one kind of route in the namespace `from` name any Service in its own.
+pub fn reference_grant(route: Kind, from: &str) -> Value {
+    let from = json!([{"group": route.group(), "kind": route.name, "namespace": from}]);
+    kind::REFERENCE_GRANT
+        .named("routes")
+        .with(json!({"spec": {"from": from, "to": [{"group": "", "kind": "Service"}]}}))
 }
 
 /// The `ownerReferences` of something that a stored object controls.

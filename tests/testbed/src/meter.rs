@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::cluster::{INSTANCE, Mirror};
-use crate::elb::Elb;
+use crate::cluster::{Mirror, instance_of};
+use crate::elb::{Elb, TargetId};
 use crate::standin::kubelet::Kubelet;
 use crate::standin::mesh::{Mesh, Upstream};
 use crate::standin::rules::balancer_name;
@@ -47,6 +47,19 @@ impl Entrance {
     pub fn service(name: &str) -> Self {
         Self::Service { namespace: NAMESPACE.into(), name: name.into() }
     }
+
+    /// The same entrance of another namespace.
+    pub fn within(mut self, other: &str) -> Self {
+        match &mut self {
+            Self::Route { namespace, .. } | Self::Service { namespace, .. } => *namespace = other.into(),
+            Self::Balancer { name, .. } => {
+                if let Some(object) = name.strip_prefix(&balancer_name(NAMESPACE, "")) {
+                    *name = balancer_name(other, object);
+                }
+            }
+        }
+        self
+    }
 }
 
 /// Who answered a request.
@@ -70,56 +83,91 @@ pub struct DataPlane {
 impl DataPlane {
     /// The address that one request is sent to, whether or not anything answers there; `None` for a fixed response.
     pub fn route(&self, entrance: &Entrance, dice: &mut fastrand::Rng) -> Result<Option<String>, String> {
-        let whole = |namespace: &str, name: &str| Upstream {
-            namespace: namespace.into(),
-            service: name.into(),
-            labels: json!({}),
-        };
-        let upstream = match entrance {
-            Entrance::Service { namespace, name } => whole(namespace, name),
-            Entrance::Route { kind, namespace, name } => self.mesh.route(*kind, namespace, name, dice)?,
-            Entrance::Balancer { name, port, host, path } => {
-                match self.elb.route((name, *port), (host.as_deref(), path), dice)? {
-                    Some((instance, node_port)) if instance == INSTANCE => {
-                        let services = self.mirror.all(kind::SERVICE);
-                        let service = services
-                            .iter()
-                            .find(|s| s["spec"]["ports"].items().iter().any(|p| p["nodePort"] == node_port));
-                        service
-                            .map(|service| whole(service.namespace(), service.name()))
-                            .ok_or("no Service has the node port")?
-                    }
-                    target => return Ok(target.map(|(address, _)| address)),
-                }
-            }
-        };
-        self.endpoint(&upstream, dice).map(Some)
+        Ok(self.target(entrance, dice)?.map(|(address, _)| address))
     }
 
     /// Sends one request. An error says why it was lost.
     pub fn request(&self, entrance: &Entrance, dice: &mut fastrand::Rng) -> Result<Served, String> {
-        let (version, address) = match self.route(entrance, dice)? {
+        let (version, address) = match self.target(entrance, dice)? {
             None => ("fixed-response".into(), String::new()),
-            Some(address) if self.elb.is_foreign(&address) => ("foreign".into(), address),
-            Some(address) => (self.kubelet.answer(&address).ok_or("sent to a pod that does not answer")?, address),
+            Some((address, _)) if self.elb.is_foreign(&address) => ("foreign".into(), address),
+            Some(target) => (self.kubelet.answer_at(&target).ok_or("sent to a pod that does not answer")?, target.0),
         };
         Ok(Served { version, address })
     }
 
-    fn endpoint(
-        &self,
-        Upstream { namespace, service, labels }: &Upstream,
-        dice: &mut fastrand::Rng,
-    ) -> Result<String, String> {
-        let slices = self.mirror.slices(namespace, service);
-        let ready = slices.iter().flat_map(|slice| slice["endpoints"].items()).filter(|endpoint| {
-            let pod = self.mirror.get(kind::POD, namespace, endpoint["targetRef"]["name"].text());
-            endpoint["conditions"]["ready"] != false && pod.is_some_and(|pod| pod.has_labels(labels))
-        });
-        let chosen =
-            dice.choice(ready.collect::<Vec<_>>()).ok_or_else(|| format!("{service} has no endpoint to send to"))?;
-        Ok(chosen["addresses"][0].text().to_owned())
+    /// Whether a target passes a health check. Under `externalTrafficPolicy: Local`, a node needs a Ready pod for that.
+    pub(crate) fn passes_check(&self, target: &TargetId) -> bool {
+        if !target.0.starts_with("i-") {
+            return self.kubelet.answer_at(target).is_some();
+        }
+        self.node_port(target).is_some_and(|(upstream, node)| {
+            node.is_none() || !self.endpoints(&upstream, &self.slices(&upstream), node.as_deref()).is_empty()
+        })
     }
+
+    fn target(&self, entrance: &Entrance, dice: &mut fastrand::Rng) -> Result<Option<TargetId>, String> {
+        let (upstream, node) = match entrance {
+            Entrance::Service { namespace, name } => (whole(namespace, name, None), None),
+            Entrance::Route { kind, namespace, name } => (self.mesh.route(*kind, namespace, name, dice)?, None),
+            Entrance::Balancer { name, port, host, path } => {
+                match self.elb.route((name, *port), (host.as_deref(), path), dice)? {
+                    Some(target) if target.0.starts_with("i-") => {
+                        self.node_port(&target).ok_or("no Service has the node port")?
+                    }
+                    target => return Ok(target),
+                }
+            }
+        };
+        let slices = match entrance {
+            Entrance::Route { .. } => self.mesh.slices(&self.mirror, &upstream.namespace, &upstream.service),
+            Entrance::Service { .. } | Entrance::Balancer { .. } => self.slices(&upstream),
+        };
+        let chosen = dice.choice(self.endpoints(&upstream, &slices, node.as_deref()));
+        chosen.map(Some).ok_or_else(|| format!("{} has no endpoint to send to", upstream.service))
+    }
+
+    fn slices(&self, upstream: &Upstream) -> Vec<Arc<Value>> {
+        self.mirror.slices(&upstream.namespace, &upstream.service)
+    }
+
+    /// The Service port behind an instance target, and the node if only its own pods will do.
+    fn node_port(&self, (instance, node_port): &TargetId) -> Option<(Upstream, Option<String>)> {
+        let node = self.mirror.all(kind::NODE).into_iter().find(|node| instance_of(node) == instance)?;
+        self.mirror.all(kind::SERVICE).iter().find_map(|service| {
+            let port = service["spec"]["ports"].items().iter().find(|port| port["nodePort"] == *node_port)?;
+            let local = service["spec"]["externalTrafficPolicy"] == "Local";
+            Some((whole(service.namespace(), service.name(), port["port"].as_u64()), local.then(|| node.name().into())))
+        })
+    }
+
+    /// The Ready endpoints that have the port: the Service's first, unless the route gives one.
+    fn endpoints(&self, upstream: &Upstream, slices: &[Arc<Value>], node: Option<&str>) -> Vec<TargetId> {
+        let Upstream { namespace, service, labels, port } = upstream;
+        let service = self.mirror.get(kind::SERVICE, namespace, service).unwrap_or_default();
+        let ports = service["spec"]["ports"].items();
+        let Some(port) = ports.iter().find(|its| port.is_none_or(|port| its["port"] == port)) else {
+            return Vec::new();
+        };
+        let eligible = |endpoint: &&Value| {
+            let pod = self.mirror.get(kind::POD, namespace, endpoint["targetRef"]["name"].text()).unwrap_or_default();
+            endpoint["conditions"]["ready"] != false
+                && node.is_none_or(|node| endpoint["nodeName"] == node)
+                && pod.has_labels(labels)
+        };
+        let mut targets = Vec::new();
+        for slice in slices {
+            let its = slice["ports"].items().iter().find(|its| its["name"].text() == port["name"].text());
+            let Some(number) = its.and_then(|its| u16::try_from(its["port"].as_u64()?).ok()) else { continue };
+            let endpoints = slice["endpoints"].items().iter().filter(eligible);
+            targets.extend(endpoints.map(|endpoint| (endpoint["addresses"][0].text().to_owned(), number)));
+        }
+        targets
+    }
+}
+
+fn whole(namespace: &str, service: &str, port: Option<u64>) -> Upstream {
+    Upstream { namespace: namespace.into(), service: service.into(), labels: json!({}), port }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -93,7 +93,7 @@ impl MeshCanary {
     }
 
     pub fn entrance(&self) -> Entrance {
-        Entrance::route(self.kind(), &self.name)
+        Entrance::route(self.kind(), &self.name).within(self.kube.namespace())
     }
 
     fn kind(&self) -> kind::Kind {

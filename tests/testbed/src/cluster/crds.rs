@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Kind, Kube, kind};
 use crate::{With, eventually};
 
-pub const ALL: [Kind; 9] = [
+pub const ALL: [Kind; 10] = [
     kind::BINDING,
     kind::AUTO_MODE_BINDING,
     kind::ROLLOUT,
@@ -15,6 +15,7 @@ pub const ALL: [Kind; 9] = [
     kind::DESTINATION_RULE,
     kind::HTTP_ROUTE,
     kind::GRPC_ROUTE,
+    kind::REFERENCE_GRANT,
 ];
 
 /// The name of a kind's CustomResourceDefinition.

@@ -28,6 +28,7 @@ pub const MUTATING_WEBHOOKS: Kind = Kind::new("admissionregistration.k8s.io/v1",
 pub const NAMESPACE: Kind = Kind::new("v1", "Namespace");
 pub const NODE: Kind = Kind::new("v1", "Node");
 pub const POD: Kind = Kind::new("v1", "Pod");
+pub const REFERENCE_GRANT: Kind = Kind::new("gateway.networking.k8s.io/v1beta1", "ReferenceGrant");
 pub const REPLICA_SET: Kind = Kind::new("apps/v1", "ReplicaSet");
 pub const ROLLOUT: Kind = Kind::new("argoproj.io/v1alpha1", "Rollout");
 pub const SECRET: Kind = Kind::new("v1", "Secret");

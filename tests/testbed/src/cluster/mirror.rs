@@ -19,7 +19,8 @@ type Objects = BTreeMap<(String, String), Arc<Value>>;
 pub struct Mirror(Arc<Mutex<HashMap<Kind, Objects>>>);
 
 impl Mirror {
-    pub const KINDS: [Kind; 10] = [
+    pub const KINDS: [Kind; 12] = [
+        kind::NODE,
         kind::POD,
         kind::SERVICE,
         kind::ENDPOINT_SLICE,
@@ -30,6 +31,7 @@ impl Mirror {
         kind::DESTINATION_RULE,
         kind::HTTP_ROUTE,
         kind::GRPC_ROUTE,
+        kind::REFERENCE_GRANT,
     ];
 
     pub fn all(&self, kind: Kind) -> Vec<Arc<Value>> {

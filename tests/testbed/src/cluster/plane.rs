@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{Kube, crds, kind};
 use crate::host::{Authority, Http, Port, Process, Scratch, run, tool};
 use crate::{Json, PATIENCE, With, eventually_within};
 
-/// The one Node, and its EC2 instance.
+/// The Node that pods run on unless they name another, and its EC2 instance.
 pub const NODE: &str = "node-1";
 pub const INSTANCE: &str = "i-0123456789abcdef0";
 
@@ -20,18 +20,30 @@ const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpoint,garbagec
 /// Starting is all CPU, so more at once would only make each slower.
 static STARTING: Semaphore = Semaphore::const_new(2);
 
+/// A Ready Node on an EC2 instance.
+pub fn node(name: &str, instance: &str) -> Value {
+    kind::NODE.named(name).with(json!({
+        "spec": {"providerID": format!("aws:///us-east-1a/{instance}")},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }))
+}
+
+pub fn instance_of(node: &Value) -> &str {
+    node["spec"]["providerID"].text().rsplit('/').next().unwrap_or_default()
+}
+
 pub struct ControlPlane {
     // Fields drop in this order: processes, then their ports and files.
     controllers: Option<Process>,
     api_server: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Mutex<Process>,
     api_port: Port,
     pub(super) etcd_port: Port,
-    _peer_port: Port,
+    peer_port: Port,
     authority: Authority,
     token: String,
     files: Scratch,
-    _data: Scratch,
+    data: Scratch,
 }
 
 impl ControlPlane {
@@ -43,14 +55,14 @@ impl ControlPlane {
         let mut plane = Self {
             controllers: None,
             api_server: Mutex::new(None),
-            _etcd: etcd.showing_on_failure(3),
+            etcd: Mutex::new(etcd.showing_on_failure(3)),
             api_port: Port::reserve(),
             etcd_port,
-            _peer_port: peer_port,
+            peer_port,
             authority,
             token: std::iter::repeat_with(fastrand::alphanumeric).take(32).collect(),
             files,
-            _data: data,
+            data,
         };
         plane.write_credentials();
         plane.start_api_server().await;
@@ -60,11 +72,7 @@ impl ControlPlane {
             crds::install(&kube, &crds::ALL).await;
         }
         plane.controllers = Some(plane.spawn_controllers());
-        kube.create(kind::NODE.named(NODE).with(json!({
-            "spec": {"providerID": format!("aws:///us-east-1a/{INSTANCE}")},
-            "status": {"conditions": [{"type": "Ready", "status": "True"}]},
-        })))
-        .await;
+        kube.create(node(NODE, INSTANCE)).await;
         eventually_within(PATIENCE * 2, "the controllers run", async || {
             plane.controllers.iter_mut().for_each(Process::assert_running);
             kube.find(kind::SERVICE_ACCOUNT, "default").await.is_some()
@@ -153,6 +161,27 @@ impl ControlPlane {
         self.start_api_server().await;
     }
 
+    /// Copies etcd's files as they are now.
+    pub async fn back_up_etcd(&self) -> Scratch {
+        let backup = Scratch::in_memory();
+        self.etcd.lock().signal("STOP");
+        copy_etcd(&self.data, &backup).await;
+        self.etcd.lock().signal("CONT");
+        backup
+    }
+
+    /// Goes back to a backup, revision and all, and restarts the API server. The controllers and the stand-ins are not
+    /// told, so their caches are stale from then on.
+    pub async fn restore_etcd(&self, backup: &Scratch) {
+        self.stop_api_server();
+        self.etcd.lock().kill();
+        std::fs::remove_dir_all(self.data.path("etcd")).expect("cannot remove etcd's files");
+        copy_etcd(backup, &self.data).await;
+        let mut command = etcd(&self.data, &self.etcd_port, &self.peer_port).await;
+        *self.etcd.lock() = Process::spawn(&mut command, self.files.path("etcd.log")).showing_on_failure(3);
+        self.start_api_server().await;
+    }
+
     fn spawn_controllers(&self) -> Process {
         let mut command = go_program("kube-controller-manager");
         command.arg("--kubeconfig").arg(self.write_kubeconfig("controllers", &format!("{}-controllers", self.token)));
@@ -193,6 +222,12 @@ fn go_program(name: &str) -> Command {
     let mut command = Command::new(tool(name));
     command.env("GOGC", "300");
     command
+}
+
+async fn copy_etcd(from: &Scratch, to: &Scratch) {
+    let mut copy = Command::new("cp");
+    copy.arg("-Rp").arg(from.path("etcd")).arg(to.path("etcd"));
+    run(copy, "").await.assert_success();
 }
 
 async fn etcd(data: &Scratch, clients: &Port, peers: &Port) -> Command {

@@ -238,8 +238,9 @@ fn describe(account: &Account, params: &Params) -> Result<String, Refusal> {
             let group = group(account, params)?;
             let asked = params.targets();
             let ids = if asked.is_empty() { group.targets.keys().cloned().collect() } else { asked };
-            let state = |id| group.targets.get(id).map(|target| group.health(target, &account.timing));
-            Ok(list("TargetHealthDescriptions", ids.iter().map(|id| xml::target(id, state(id)))))
+            let state = |id| group.targets.get(id).map(|target| group.health(id, target, &account.timing));
+            let describe = |id| xml::target(id, state(id), group.sidelined.get(&id.0).copied());
+            Ok(list("TargetHealthDescriptions", ids.iter().map(describe)))
         }
         "DescribeTargetGroupAttributes" => {
             group(account, params)?;

@@ -52,7 +52,9 @@ impl Gate {
             state.waiting += 1;
             state.lag
         };
-        tokio::time::sleep(lag).await;
+        if !lag.is_zero() {
+            tokio::time::sleep(lag).await;
+        }
         loop {
             {
                 let mut state = self.0.lock();

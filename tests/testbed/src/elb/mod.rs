@@ -1,6 +1,7 @@
 //! A simulated ELBv2: the API on its real wire protocol, and the data plane behind it.
 
 mod api;
+mod condition;
 mod gate;
 mod model;
 mod xml;
@@ -10,8 +11,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use api::{Call, Fault};
+pub use condition::{Condition, Field};
 pub use gate::Gate;
-pub use model::{Action, BalancerType, GroupSpec, Health, Rule, Rules, TargetId, Timing, dns_name, group_name};
+pub use model::{
+    Action, BalancerType, GroupSpec, Health, Rule, Rules, Sidelined, TargetId, Timing, dns_name, group_name,
+};
 use model::{Balancer, Group, Listener, Target};
 use parking_lot::Mutex;
 
@@ -72,6 +76,11 @@ impl Elb {
         self.account.lock().gates.entry(balancer.into()).or_default().clone()
     }
 
+    /// As [`Elb::target_writes`], for the load balancer controller's writes to one group.
+    pub fn target_writes_to(&self, group: &str) -> Gate {
+        self.account.lock().gates.entry(group.into()).or_default().clone()
+    }
+
     pub fn set_timing(&self, change: impl FnOnce(&mut Timing)) {
         change(&mut self.account.lock().timing);
     }
@@ -83,13 +92,36 @@ impl Elb {
     /// Creates the group unless it exists, and returns its ARN.
     pub fn create_group(&self, spec: GroupSpec) -> String {
         let arn = spec.arn();
-        let group = Group { spec, used_since: None, targets: BTreeMap::new() };
+        let group = Group { spec, ..Group::default() };
         self.account.lock().groups.entry(arn.clone()).or_insert(group);
         arn
     }
 
     pub fn delete_group(&self, arn: &str) {
         self.account.lock().groups.remove(arn);
+    }
+
+    /// Keeps requests from a group's targets at this address or instance.
+    pub fn sideline(&self, group: &str, address: &str, why: Sidelined) {
+        self.change_group(group, |group| group.sidelined.extend([(address.to_owned(), why)]));
+    }
+
+    /// Stops a group's health checks: its targets keep their states, and new ones stay `initial`.
+    pub fn stall_checks(&self, group: &str) {
+        self.change_group(group, |group| group.checks_stalled = Some(Instant::now()));
+    }
+
+    pub fn resume_checks(&self, group: &str) {
+        self.change_group(group, |group| group.checks_stalled = None);
+    }
+
+    /// Turns off an NLB group's connection termination, so that a target that fails is `unhealthy.draining`.
+    pub fn drain_unhealthy(&self, group: &str) {
+        self.change_group(group, |group| group.drains_unhealthy = true);
+    }
+
+    fn change_group(&self, arn: &str, change: impl FnOnce(&mut Group)) {
+        change(self.account.lock().groups.get_mut(arn).unwrap_or_else(|| panic!("there is no group {arn}")));
     }
 
     /// Sets a listener's rules, creating it and its balancer if need be.
@@ -104,6 +136,14 @@ impl Elb {
         let new = Balancer { name: balancer.into(), kind, listeners: BTreeMap::new() };
         let listeners = &mut account.balancers.entry(balancer.into()).or_insert(new).listeners;
         listeners.entry(port).or_insert(Listener(Vec::new())).0.push((Instant::now(), rules));
+        account.note_use();
+    }
+
+    pub fn delete_listener(&self, balancer: &str, port: u16) {
+        let mut account = self.account.lock();
+        if let Some(balancer) = account.balancers.get_mut(balancer) {
+            balancer.listeners.remove(&port);
+        }
         account.note_use();
     }
 
@@ -145,7 +185,7 @@ impl Elb {
     pub fn targets(&self, group: &str) -> BTreeMap<TargetId, Health> {
         let account = self.account.lock();
         let Some(group) = account.groups.get(group) else { return BTreeMap::new() };
-        group.targets.iter().map(|(id, target)| (id.clone(), group.health(target, &account.timing))).collect()
+        group.targets.iter().map(|(id, target)| (id.clone(), group.health(id, target, &account.timing))).collect()
     }
 
     pub fn count(&self, group: &str, health: Health) -> usize {
@@ -169,12 +209,20 @@ impl Elb {
 
     /// One round of health checks, given which pod addresses answer.
     pub fn check_health(&self, answers: impl Fn(&str) -> bool) {
+        self.check_targets(|(address, _)| address.starts_with("i-") || answers(address));
+    }
+
+    /// The same, given which targets answer.
+    pub(crate) fn check_targets(&self, answers: impl Fn(&TargetId) -> bool) {
         let Account { groups, foreign, timing, .. } = &mut *self.account.lock();
         for group in groups.values_mut() {
             let shown = timing.draining.max(timing.deregistration_lag);
             group.targets.retain(|_, target| target.deregistered.is_none_or(|at| at.elapsed() < shown));
-            for ((address, _), target) in &mut group.targets {
-                let up = group.spec.instance_targets || foreign.contains(address) || answers(address);
+            if group.checks_stalled.is_some() {
+                continue;
+            }
+            for (id, target) in &mut group.targets {
+                let up = foreign.contains(&id.0) || answers(id);
                 let new = target.registered.elapsed() < timing.initial.min(target.initial).max(crate::wait::TICK * 2);
                 if up == target.passing
                     || new
@@ -219,7 +267,8 @@ impl Elb {
                 Health::Unused if target.passing => Health::Healthy,
                 state => state,
             };
-            group.targets.iter().filter(|(_, t)| reachable(t) && state(t) == health).map(|(id, _)| id).collect()
+            let targets = group.targets.iter().filter(|(id, _)| !group.sidelined.contains_key(&id.0));
+            targets.filter(|(_, t)| reachable(t) && state(t) == health).map(|(id, _)| id).collect()
         };
         let healthy = with(Health::Healthy);
         let fail_open = || with(Health::Unhealthy);

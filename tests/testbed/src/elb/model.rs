@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
+use super::Condition;
 use crate::secs;
 
 const ARN: &str = "arn:aws:elasticloadbalancing:us-east-1:123456789012";
@@ -68,11 +69,8 @@ impl Action {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
-    pub host: Option<String>,
-    /// A path prefix.
-    pub path: String,
-    /// Whether it also asks for a header, which the meter's requests lack.
-    pub needs_header: bool,
+    /// A request must meet them all.
+    pub conditions: Vec<Condition>,
     pub action: Action,
 }
 
@@ -90,7 +88,7 @@ impl Rules {
 
     /// Adds a rule for a path prefix, after those there are.
     pub fn path(mut self, path: &str, action: Action) -> Self {
-        self.rules.push(Rule { host: None, path: path.into(), needs_header: false, action });
+        self.rules.push(Rule { conditions: vec![Condition::prefix(path)], action });
         self
     }
 
@@ -99,11 +97,7 @@ impl Rules {
     }
 
     pub(super) fn action_for(&self, host: Option<&str>, path: &str) -> &Action {
-        let fits = |rule: &&Rule| {
-            !rule.needs_header
-                && path.starts_with(&rule.path)
-                && (host.is_none() || rule.host.as_deref().is_none_or(|h| Some(h) == host))
-        };
+        let fits = |rule: &&Rule| rule.conditions.iter().all(|condition| condition.is_met_by(host, path));
         self.rules.iter().find(fits).map_or(&self.default, |rule| &rule.action)
     }
 }
@@ -190,8 +184,21 @@ pub enum Health {
     Initial,
     Healthy,
     Unhealthy,
+    /// `unhealthy.draining`.
+    UnhealthyDraining,
     Draining,
     Unused,
+}
+
+/// Why a target gets no requests, whatever its health checks say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sidelined {
+    /// The AdministrativeOverride `zonal_shift_active`.
+    ZonalShift,
+    /// The AdministrativeOverride `zonal_shift_delegated_to_dns`.
+    ZonalShiftInDns,
+    /// It is `unused`, in a zone that the balancer does not have.
+    ZoneNotEnabled,
 }
 
 pub(super) struct Target {
@@ -205,21 +212,33 @@ pub(super) struct Target {
     pub turning: Option<Instant>,
 }
 
+#[derive(Default)]
 pub(super) struct Group {
     pub spec: GroupSpec,
     /// Since when a rule has named it. Until then its targets are not checked.
     pub used_since: Option<Instant>,
     pub targets: BTreeMap<TargetId, Target>,
+    /// By address or instance.
+    pub sidelined: BTreeMap<String, Sidelined>,
+    /// Since when its health checks have stood still.
+    pub checks_stalled: Option<Instant>,
+    /// Whether `target_health_state.unhealthy.connection_termination.enabled` is off.
+    pub drains_unhealthy: bool,
 }
 
 impl Group {
-    pub fn health(&self, target: &Target, timing: &Timing) -> Health {
-        if target.deregistered.is_some() { Health::Draining } else { self.checked(target, timing) }
+    pub fn health(&self, id: &TargetId, target: &Target, timing: &Timing) -> Health {
+        match self.checked(target, timing) {
+            _ if target.deregistered.is_some() => Health::Draining,
+            _ if self.sidelined.get(&id.0) == Some(&Sidelined::ZoneNotEnabled) => Health::Unused,
+            Health::Unhealthy if self.drains_unhealthy => Health::UnhealthyDraining,
+            health => health,
+        }
     }
 
     /// What the health checks make of a target, draining or not.
     pub fn checked(&self, target: &Target, timing: &Timing) -> Health {
-        let until = target.deregistered.unwrap_or_else(Instant::now);
+        let until = target.deregistered.or(self.checks_stalled).unwrap_or_else(Instant::now);
         match self.used_since {
             None => Health::Unused,
             Some(used) if until < used.max(target.registered) + timing.initial.min(target.initial) => Health::Initial,

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use super::model::{Action, Balancer, BalancerType, GroupSpec, Health, Rule, TargetId, dns_name};
+use super::model::{Action, Balancer, BalancerType, GroupSpec, Health, Sidelined, TargetId, dns_name};
+use super::{Condition, Field};
 
 const XMLNS: &str = "http://elasticloadbalancing.amazonaws.com/doc/2015-12-01/";
 const REQUEST_ID: &str = "<RequestId>00000000-0000-0000-0000-000000000000</RequestId>";
@@ -93,20 +94,33 @@ pub fn rules(balancer: &Balancer, port: u16) -> Vec<String> {
         ]
         .concat()
     };
-    let numbered = current.rules.iter().zip(1..).map(|(its, priority)| rule(priority, conditions(its), &its.action));
+    let numbered = current
+        .rules
+        .iter()
+        .zip(1..)
+        .map(|(its, priority)| rule(priority, its.conditions.iter().map(condition).collect(), &its.action));
     numbered.chain([rule(0, Vec::new(), &current.default)]).collect()
 }
 
-fn conditions(rule: &Rule) -> Vec<String> {
-    let condition = |field: &str, config: &str, name: String, value: &str| {
-        tag("Field", field) + &nest(config, &(name + &nest("Values", &tag("member", value))))
+fn condition(Condition { field, values, regex }: &Condition) -> String {
+    let (name, config) = match field {
+        Field::Host => ("host-header", "HostHeaderConfig"),
+        Field::Path => ("path-pattern", "PathPatternConfig"),
+        Field::Header(_) => ("http-header", "HttpHeaderConfig"),
+        Field::Method => ("http-request-method", "HttpRequestMethodConfig"),
+        Field::Query => ("query-string", "QueryStringConfig"),
+        Field::SourceIp => ("source-ip", "SourceIpConfig"),
     };
-    let path = condition("path-pattern", "PathPatternConfig", String::new(), &format!("{}*", rule.path));
-    let host = rule.host.as_ref().map(|host| condition("host-header", "HostHeaderConfig", String::new(), host));
-    let header = rule
-        .needs_header
-        .then(|| condition("http-header", "HttpHeaderConfig", tag("HttpHeaderName", "X-Canary"), "yes"));
-    [Some(path), host, header].into_iter().flatten().collect()
+    let member = |value: &String| match (field, value.split_once('=')) {
+        (Field::Query, Some((key, value))) => nest("member", &pair(key, value)),
+        (Field::Query, None) => nest("member", &tag("Value", value)),
+        _ => tag("member", value),
+    };
+    let values = nest(if *regex { "RegexValues" } else { "Values" }, &values.iter().map(member).collect::<String>());
+    let header = if let Field::Header(header) = field { tag("HttpHeaderName", header) } else { String::new() };
+    // Hosts and paths are also given in the older form, beside their config.
+    let older = if matches!(field, Field::Host | Field::Path) { values.as_str() } else { "" };
+    tag("Field", name) + older + &nest(config, &(header + &values))
 }
 
 fn action(action: &Action) -> String {
@@ -126,16 +140,24 @@ fn action(action: &Action) -> String {
 }
 
 /// `health` is `None` for a target that is not registered. The load balancer controller tells that by the reason alone.
-pub fn target((id, port): &TargetId, health: Option<Health>) -> String {
+pub fn target((id, port): &TargetId, health: Option<Health>, sidelined: Option<Sidelined>) -> String {
     let (registered, health) = (health.is_some(), health.unwrap_or(Health::Unused));
     let reason = match health {
         _ if !registered => tag("Reason", "Target.NotRegistered"),
         Health::Healthy => String::new(),
         Health::Initial => tag("Reason", "Elb.RegistrationInProgress"),
-        Health::Unhealthy => tag("Reason", "Target.FailedHealthChecks"),
+        Health::Unhealthy | Health::UnhealthyDraining => tag("Reason", "Target.FailedHealthChecks"),
         Health::Draining => tag("Reason", "Target.DeregistrationInProgress"),
         Health::Unused => tag("Reason", "Target.NotInUse"),
     };
-    let state = tag("State", format!("{health:?}").to_lowercase());
-    nest("Target", &(tag("Id", id) + &tag("Port", port))) + &nest("TargetHealth", &(state + &reason))
+    let state = tag("State", format!("{health:?}").replace("UnhealthyD", "Unhealthy.D").to_lowercase());
+    let (overridden, why) = match sidelined {
+        Some(Sidelined::ZonalShift) => ("zonal_shift_active", "ZonalShiftActive"),
+        Some(Sidelined::ZonalShiftInDns) => ("zonal_shift_delegated_to_dns", "ZonalShiftDelegatedToDns"),
+        Some(Sidelined::ZoneNotEnabled) | None => ("no_override", "NoOverride"),
+    };
+    let overridden = tag("State", overridden) + &tag("Reason", format!("AdministrativeOverride.{why}"));
+    nest("Target", &(tag("Id", id) + &tag("Port", port)))
+        + &nest("TargetHealth", &(state + &reason))
+        + &nest("AdministrativeOverride", &overridden)
 }

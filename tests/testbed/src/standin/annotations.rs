@@ -49,7 +49,7 @@ fn forward(action: &Value) -> Option<Declared> {
 }
 
 /// Go matches JSON keys whatever their case.
-fn lower_keys(value: Value) -> Value {
+pub fn lower_keys(value: Value) -> Value {
     match value {
         Value::Object(map) => map.into_iter().map(|(key, value)| (key.to_lowercase(), lower_keys(value))).collect(),
         Value::Array(items) => items.into_iter().map(lower_keys).collect(),

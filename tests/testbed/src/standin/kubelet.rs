@@ -2,6 +2,7 @@
 //!
 //! Nothing is run. A pod's *version* is its first container's image tag, and the annotation [`BEHAVIOUR`], in the
 //! template or set later, makes it misbehave. A deleted pod serves on through its `preStop` sleep, then stops.
+//! A pod that declares ports listens on those alone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::Workers;
 use crate::cluster::{Mirror, NODE};
+use crate::elb::TargetId;
 use crate::wait::TICK;
 use crate::{Json, Kube, kind, pause};
 
@@ -24,11 +26,15 @@ pub const UNHEALTHY: &str = "unhealthy";
 /// It is never scheduled.
 pub const PENDING: &str = "pending";
 
+/// The annotation that gives a pod this IPv4 address, as when one is used again.
+pub const ADDRESS: &str = "testbed/address";
+
 type Hook = Arc<dyn Fn(Arc<Value>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 struct Running {
     addresses: [String; 2],
     version: String,
+    ports: Vec<u64>,
     answers: bool,
     stopped: bool,
 }
@@ -68,6 +74,14 @@ impl Kubelet {
         let state = self.0.lock();
         let pod = state.pods.values().find(|pod| pod.addresses.iter().any(|its| its == address))?;
         (pod.answers && !pod.stopped).then(|| pod.version.clone())
+    }
+
+    /// The version that answers at one port of a pod address, if any does.
+    pub fn answer_at(&self, (address, port): &TargetId) -> Option<String> {
+        let state = self.0.lock();
+        let pod = state.pods.values().find(|pod| pod.addresses.contains(address))?;
+        let listens = pod.ports.is_empty() || pod.ports.contains(&u64::from(*port));
+        (listens && pod.answers && !pod.stopped).then(|| pod.version.clone())
     }
 
     pub(crate) async fn run(self, kube: Kube, mirror: Mirror) {
@@ -137,9 +151,12 @@ impl Kubelet {
         let running = pods.entry(uid(pod).to_owned()).or_insert_with(|| {
             *started += 1;
             let image = pod["spec"]["containers"][0]["image"].text();
+            let next = format!("10.244.{}.{}", *started / 250, *started % 250 + 1);
+            let ports = pod["spec"]["containers"].items().iter().flat_map(|container| container["ports"].items());
             Running {
+                ports: ports.filter_map(|port| port["containerPort"].as_u64()).collect(),
                 addresses: [
-                    format!("10.244.{}.{}", *started / 250, *started % 250 + 1),
+                    pod["metadata"]["annotations"][ADDRESS].as_str().map_or(next, Into::into),
                     format!("fd00:244::{started:x}"),
                 ],
                 version: image.rsplit(':').next().unwrap_or(image).to_owned(),

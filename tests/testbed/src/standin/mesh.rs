@@ -1,4 +1,4 @@
-//! The proxies of a service mesh or gateway, which follow route objects late and endpoints at once.
+//! The proxies of a service mesh or gateway, which follow route objects late, and endpoints at a pace of their own.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,13 +10,36 @@ use crate::cluster::Mirror;
 use crate::meter::by_weight;
 use crate::{Json, Kind, kind, secs};
 
-const KINDS: [Kind; 4] = [kind::VIRTUAL_SERVICE, kind::DESTINATION_RULE, kind::HTTP_ROUTE, kind::GRPC_ROUTE];
+/// What Istio gives every endpoint here as its `topology.istio.io/cluster`.
+pub const CLUSTER: &str = "east";
+
+const KINDS: [Kind; 6] = [
+    kind::VIRTUAL_SERVICE,
+    kind::DESTINATION_RULE,
+    kind::HTTP_ROUTE,
+    kind::GRPC_ROUTE,
+    kind::REFERENCE_GRANT,
+    kind::ENDPOINT_SLICE,
+];
 
 type Config = Vec<(Kind, Arc<Value>)>;
 
 struct State {
     lag: Duration,
+    endpoint_lag: Duration,
     history: Vec<(Instant, Config)>,
+}
+
+impl State {
+    fn as_of(&self, ago: Duration, kind: Kind) -> impl Iterator<Item = &Arc<Value>> {
+        let config = self.history.iter().rfind(|(seen, _)| seen.elapsed() >= ago).map_or(&[][..], |(_, config)| config);
+        config.iter().filter(move |(its, _)| *its == kind).map(|(_, object)| object)
+    }
+
+    fn find(&self, kind: Kind, namespace: &str, name: &str) -> Result<&Value, String> {
+        let found = self.as_of(self.lag, kind).find(|it| it.namespace() == namespace && it.name() == name);
+        found.map(Arc::as_ref).ok_or_else(|| format!("the proxies know no {} {name}", kind.name))
+    }
 }
 
 #[derive(Clone)]
@@ -27,11 +50,13 @@ pub(crate) struct Upstream {
     pub namespace: String,
     pub service: String,
     pub labels: Value,
+    /// The Service's port, if the route gives one.
+    pub port: Option<u64>,
 }
 
 impl Default for Mesh {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(State { lag: secs(1.0), history: Vec::new() })))
+        Self(Arc::new(Mutex::new(State { lag: secs(1.0), endpoint_lag: Duration::ZERO, history: Vec::new() })))
     }
 }
 
@@ -39,6 +64,22 @@ impl Mesh {
     /// How long the proxies take to follow a route or a DestinationRule; 1 s at first.
     pub fn set_lag(&self, lag: Duration) {
         self.0.lock().lag = lag;
+    }
+
+    /// How long they take to follow a Service's endpoints; no time at first.
+    pub fn set_endpoint_lag(&self, lag: Duration) {
+        self.0.lock().endpoint_lag = lag;
+    }
+
+    /// The EndpointSlices of a Service, as the proxies have them.
+    pub(crate) fn slices(&self, mirror: &Mirror, namespace: &str, service: &str) -> Vec<Arc<Value>> {
+        let state = self.0.lock();
+        if state.endpoint_lag.is_zero() {
+            return mirror.slices(namespace, service);
+        }
+        let label = json!({"kubernetes.io/service-name": service});
+        let slices = state.as_of(state.endpoint_lag, kind::ENDPOINT_SLICE);
+        slices.filter(|slice| slice.namespace() == namespace && slice.has_labels(&label)).cloned().collect()
     }
 
     pub(crate) async fn run(self, mirror: Mirror) {
@@ -64,39 +105,95 @@ impl Mesh {
         dice: &mut fastrand::Rng,
     ) -> Result<Upstream, String> {
         let state = self.0.lock();
-        let config =
-            state.history.iter().rfind(|(seen, _)| seen.elapsed() >= state.lag).map_or(&[][..], |(_, config)| config);
-        let found =
-            config.iter().find(|(its, route)| *its == kind && route.namespace() == namespace && route.name() == name);
-        let spec = &found.ok_or_else(|| format!("the proxies know no {} {name}", kind.name))?.1["spec"];
-        let istio = kind == kind::VIRTUAL_SERVICE;
-        let rules: Vec<&Value> = ["http", "tls", "tcp", "rules"].iter().flat_map(|key| spec[key].items()).collect();
-        let rule = rules.iter().find(|rule| rule["match"].is_null() && rule["matches"].is_null()).or(rules.last());
-        let entries = rule.map_or(&[][..], |rule| rule[if istio { "route" } else { "backendRefs" }].items());
-        let weight = |entry: &Value| match entry["weight"].as_u64() {
-            _ if istio && entries.len() == 1 => 1,
-            Some(weight) => u32::try_from(weight).unwrap_or(0),
-            None => u32::from(!istio),
-        };
-        let weighted: Vec<_> = entries.iter().map(|entry| (entry, weight(entry))).collect();
-        let entry = by_weight(&weighted, dice).ok_or_else(|| format!("{name} has no destination"))?;
-        if !istio {
-            let namespace = entry["namespace"].as_str().unwrap_or(namespace).into();
-            return Ok(Upstream { namespace, service: entry["name"].text().into(), labels: json!({}) });
+        let route = state.find(kind, namespace, name)?;
+        if kind == kind::VIRTUAL_SERVICE {
+            through_istio(&state, route, dice)
+        } else {
+            through_a_gateway(&state, kind, route, dice)
         }
-        let host = resolve(entry["destination"]["host"].text(), namespace);
-        let labels = match entry["destination"]["subset"].as_str() {
-            None => json!({}),
-            Some(subset) => (config.iter())
-                .filter(|(its, rule)| {
-                    *its == kind::DESTINATION_RULE && resolve(rule["spec"]["host"].text(), rule.namespace()) == host
-                })
-                .find_map(|(_, rule)| rule["spec"]["subsets"].items().iter().find(|its| its["name"] == subset))
-                .ok_or_else(|| format!("there is no subset {subset}"))?["labels"]
-                .clone(),
-        };
-        Ok(Upstream { namespace: host.1.into(), service: host.0.into(), labels })
     }
+}
+
+fn default_rule(route: &Value) -> &Value {
+    let rules = || ["http", "tls", "tcp", "rules"].into_iter().flat_map(|key| route["spec"][key].items());
+    rules().find(|rule| rule["match"].is_null() && rule["matches"].is_null()).or(rules().last()).unwrap_or(&Value::Null)
+}
+
+fn pick<'a>(entries: &'a [Value], absent: u32, dice: &mut fastrand::Rng) -> Option<&'a Value> {
+    let weight = |entry: &Value| entry["weight"].as_u64().map_or(absent, |weight| u32::try_from(weight).unwrap_or(0));
+    by_weight(&entries.iter().map(|entry| (entry, weight(entry))).collect::<Vec<_>>(), dice).copied()
+}
+
+fn through_istio(state: &State, root: &Value, dice: &mut fastrand::Rng) -> Result<Upstream, String> {
+    let is_delegate = |route: &Value| route["spec"]["hosts"].items().is_empty();
+    let route = match default_rule(root).get("delegate") {
+        Some(to) => state.find(
+            kind::VIRTUAL_SERVICE,
+            to["namespace"].as_str().unwrap_or(root.namespace()),
+            to["name"].text(),
+        )?,
+        None => root,
+    };
+    if is_delegate(root) || !(std::ptr::eq(route, root) || is_delegate(route)) {
+        return Err("a root must have hosts, and its delegate none".into());
+    }
+    let entry = match default_rule(route)["route"].items() {
+        [lone] => Some(lone),
+        entries => pick(entries, 0, dice),
+    };
+    let destination = &entry.ok_or_else(|| format!("{} has no destination", route.name()))?["destination"];
+    let host = resolve(destination["host"].text(), route.namespace());
+    let mut labels = match destination["subset"].as_str() {
+        None => json!({}),
+        Some(subset) => (state.as_of(state.lag, kind::DESTINATION_RULE))
+            .filter(|rule| resolve(rule["spec"]["host"].text(), rule.namespace()) == host)
+            .find_map(|rule| rule["spec"]["subsets"].items().iter().find(|its| its["name"] == subset))
+            .ok_or_else(|| format!("there is no subset {subset}"))?["labels"]
+            .clone(),
+    };
+    if let Some(labels) = labels.as_object_mut() {
+        labels.retain(|key, value| key != "topology.istio.io/cluster" || value != CLUSTER);
+    }
+    Ok(Upstream {
+        namespace: host.1.into(),
+        service: host.0.into(),
+        labels,
+        port: destination["port"]["number"].as_u64(),
+    })
+}
+
+fn through_a_gateway(state: &State, kind: Kind, route: &Value, dice: &mut fastrand::Rng) -> Result<Upstream, String> {
+    let rejected = |parent: &&Value| {
+        let statuses = route["status"]["parents"].items().iter().filter(|it| it["parentRef"] == **parent);
+        statuses.flat_map(|it| it["conditions"].items()).any(|it| {
+            it["type"] == "Accepted"
+                && it["status"] == "False"
+                && it["observedGeneration"] == route["metadata"]["generation"]
+        })
+    };
+    let parent = route["spec"]["parentRefs"].items().iter().find(|parent| !rejected(parent));
+    let parent = parent.ok_or_else(|| format!("{} is attached to nothing", route.name()))?;
+    let entry = pick(default_rule(route)["backendRefs"].items(), 1, dice);
+    let entry = entry.ok_or_else(|| format!("{} has no destination", route.name()))?;
+    let (namespace, service) = (entry["namespace"].as_str().unwrap_or(route.namespace()), entry["name"].text());
+    let permits = |grant: &Arc<Value>| {
+        let from = |it: &Value| it["kind"] == kind.name && it["namespace"] == route.namespace();
+        let to = |it: &Value| it["kind"] == "Service" && it["name"].as_str().is_none_or(|name| name == service);
+        grant.namespace() == namespace
+            && grant["spec"]["from"].items().iter().any(from)
+            && grant["spec"]["to"].items().iter().any(to)
+    };
+    // A mesh's route, whose parent is a Service, needs no grant.
+    let needs_grant = namespace != route.namespace() && parent["kind"] != "Service";
+    if needs_grant && !state.as_of(state.lag, kind::REFERENCE_GRANT).any(permits) {
+        return Err(format!("no ReferenceGrant permits {service}"));
+    }
+    Ok(Upstream {
+        namespace: namespace.into(),
+        service: service.into(),
+        labels: json!({}),
+        port: entry["port"].as_u64(),
+    })
 }
 
 /// The Service and namespace that an Istio host means.

@@ -1,11 +1,13 @@
 //! Stand-ins for the parts of a cluster that need nodes or AWS.
 
 mod annotations;
+mod conditions;
 pub mod containers;
 pub mod kubelet;
 pub mod mesh;
 pub mod port_forward;
 pub mod rules;
+mod stack;
 pub(crate) mod targets;
 
 use std::collections::{HashMap, HashSet};

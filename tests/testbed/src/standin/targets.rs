@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Workers;
 use super::kubelet::condition;
-use crate::cluster::{INSTANCE, Mirror};
+use crate::cluster::{Mirror, instance_of};
 use crate::elb::{Elb, Health, TargetId};
 use crate::wait::TICK;
 use crate::{Json, Kube, kind, manifest};
@@ -42,7 +42,7 @@ pub async fn run(kube: Kube, mirror: Mirror, elb: Elb) {
         }
         for (arn, (wanted, shared)) in groups.into_iter().filter(|(arn, _)| !busy.contains(arn)) {
             let mut present = elb.targets(&arn);
-            present.retain(|_, health| *health != Health::Draining);
+            present.retain(|_, health| !matches!(health, Health::Draining | Health::UnhealthyDraining));
             let ours = ours.entry(arn.clone()).or_default();
             ours.extend(wanted.keys().cloned());
             let surplus: Vec<_> = present
@@ -60,6 +60,7 @@ pub async fn run(kube: Kube, mirror: Mirror, elb: Elb) {
 }
 
 async fn write(elb: Elb, arn: String, surplus: Vec<TargetId>, missing: Vec<TargetId>) {
+    elb.target_writes_to(&arn).pass(|| ()).await;
     if !surplus.is_empty() {
         elb.target_writes.pass(|| surplus.iter().for_each(|id| elb.deregister(&arn, id))).await;
     }
@@ -75,7 +76,9 @@ fn wanted(binding: &Value, mirror: &Mirror) -> Option<Wanted> {
     let port = service["spec"]["ports"].items().iter().find(|port| port["port"] == *named || port["name"] == *named)?;
     let number = |value: &Value| u16::try_from(value.as_u64()?).ok();
     if spec["targetType"] == "instance" {
-        return Some([((INSTANCE.to_owned(), number(&port["nodePort"])?), None)].into());
+        let node_port = number(&port["nodePort"])?;
+        let nodes = mirror.all(kind::NODE);
+        return Some(nodes.iter().map(|node| ((instance_of(node).to_owned(), node_port), None)).collect());
     }
     let family = if spec["ipAddressType"] == "ipv6" { "IPv6" } else { "IPv4" };
     let mut wanted = Wanted::new();
