@@ -15,6 +15,7 @@ mod mesh;
 mod metrics;
 mod monitoring;
 mod moto;
+mod routing;
 mod scale_downs;
 mod settings;
 mod sidecar;
