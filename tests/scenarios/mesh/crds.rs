@@ -18,11 +18,15 @@ async fn definitions_may_be_absent_installed_removed_and_installed_again() {
     bed.kube.create(manifest::service("apex", json!({"app": "istio-primary"}))).await;
     let overwrite = async || bed.kube.dry_run().apply(manifest::service("apex", json!({"app": "istio"}))).await;
 
+    let edge = bed.kube.create_namespace("edge").await;
     let kinds = [kind::VIRTUAL_SERVICE, kind::HTTP_ROUTE, kind::CANARY];
     for last in [false, true] {
         crds::install(&bed.kube, &kinds).await;
         bed.kube.create(manifest::virtual_service("istio", &[("istio", 100)])).await;
-        bed.kube.create(manifest::http_route("gateway", &[("gateway", 1)])).await;
+        // There is no definition of ReferenceGrants, so a backend in another namespace counts without one.
+        let mut route = manifest::http_route("gateway", &[("gateway", 1)]);
+        route["spec"]["rules"][0]["backendRefs"][0]["namespace"] = "shop".into();
+        edge.create(route).await;
         let spec =
             json!({"targetRef": {"kind": "Deployment", "name": "istio"}, "service": {"name": "apex", "port": 80}});
         bed.kube.create(kind::CANARY.named("flagger").with(json!({"spec": spec}))).await;

@@ -101,7 +101,7 @@ async fn a_revoked_grant_settles(bed: &Testbed) {
     let edge = routed_from_elsewhere(bed, Http, json!({})).await;
     grant(bed, Http, &edge, json!({})).await;
     emptying_gets(bed, "web", LAST_PODS).await;
-    bed.kube.delete(kind::REFERENCE_GRANT, "routes").await.assert_ok();
+    bed.kube.delete(kind::REFERENCE_GRANT, "routes").await.assert_warned("routed-delete");
     emptying_gets(bed, "web", LEAVING).await;
     settle_quickly(bed).await;
     emptying_gets(bed, "web", ALLOW).await;

@@ -30,6 +30,7 @@ pub async fn run(cases: &[Case]) {
         let own = bed.beside(&format!("shop{index}")).await;
         let panic = AssertUnwindSafe(case(&own)).catch_unwind().await.err()?;
         let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
         Some(format!("case {name} in shop{index}: {}", said.unwrap_or_default()))
     };
     let failures: Vec<_> = join_all(cases.iter().enumerate().map(attempt)).await.into_iter().flatten().collect();

@@ -104,7 +104,7 @@ async fn a_binding_names_a_group_that_never_was(bed: &Testbed) {
 
 async fn argo_flips_the_stable_service_of_a_sticky_rule(bed: &Testbed) {
     let web = Alb.canary(bed, 1, json!({})).await;
-    for weights in [[("stable", 50), ("canary", 50)], [("stable", 0), ("canary", 100)]] {
+    for weights in [[("stable", 100), ("canary", 0)], [("stable", 0), ("canary", 100)]] {
         let sticky =
             json!({"ForwardConfig": {"TargetGroupStickinessConfig": {"Enabled": true, "DurationSeconds": 3600}}});
         let action = serde_json::from_str::<Value>(&manifest::forward(&weights)).unwrap().with(sticky).to_string();

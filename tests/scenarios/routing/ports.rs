@@ -1,10 +1,11 @@
 //! Edits of a routed Service's ports and type.
 
+use testbed::elb::Action;
 use testbed::{Tally, Testbed, Value, With, json, kind, manifest};
 
 use super::cases::*;
 use super::routers::Router::{Alb, AlbGateway, Http, Istio, Nlb};
-use super::routers::{ALB, FRONT, Router, group};
+use super::routers::{ALB, FRONT, Router, group, hand_made_group, terraform};
 use crate::incidents::Protection;
 
 side_by_side! { a_service_keeps_the_port_that_is_routed:
@@ -22,6 +23,7 @@ side_by_side! { a_service_keeps_the_port_that_is_routed:
     the_service_becomes_an_external_name(AlbGateway),
     an_nlb_loses_its_listener_or_its_type,
     flagger_changes_its_own_services,
+    a_binding_is_pointed_at_another_service,
 }
 
 crate::needs_the_guard!(a_target_port_that_no_pod_has, replay);
@@ -103,6 +105,16 @@ async fn an_nlb_loses_its_listener_or_its_type(bed: &Testbed) {
     Nlb.wait_for_healthy(bed, FRONT, 1).await;
     for patch in [port("http", 81, json!(8080)), spec(json!({"type": "ClusterIP"}))] {
         patch_gets(bed, kind::SERVICE, FRONT, patch, "warn (routed-delete)").await;
+    }
+}
+
+async fn a_binding_is_pointed_at_another_service(bed: &Testbed) {
+    tokio::join!(apps(bed, &["blue", "green"]), bed.unrouted_app("empty", 0));
+    let arn = hand_made_group(bed, "blue").await;
+    terraform(bed, Action::forward(&[(&arn, 1)]));
+    bed.elb.wait_for_healthy(&arn, 1).await;
+    for (service, verdict) in [("empty", EMPTY_BACKEND), ("green", "warn (cold-flip)")] {
+        patch_gets(bed, kind::BINDING, "blue", spec(json!({"serviceRef": {"name": service}})), verdict).await;
     }
 }
 

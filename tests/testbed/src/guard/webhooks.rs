@@ -21,8 +21,8 @@ pub fn validating(url: &str, ca_bundle: &str) -> Value {
             &["networking.k8s.io", ISTIO, GATEWAY],
             &["ingresses", "virtualservices", "destinationrules", "httproutes", "grpcroutes"],
         ),
-        rule(&["DELETE"], &["flagger.app"], &["canaries"]),
-        rule(&["DELETE"], &["elbv2.k8s.aws", "eks.amazonaws.com"], &["targetgroupbindings"]),
+        rule(&["DELETE"], &["flagger.app", GATEWAY], &["canaries", "referencegrants"]),
+        rule(&["UPDATE", "DELETE"], &["elbv2.k8s.aws", "eks.amazonaws.com"], &["targetgroupbindings"]),
     ];
     let webhook = webhook("validate.kube-belay.io", &format!("{url}/validate"), ca_bundle, &rules);
     kind::VALIDATING_WEBHOOKS.named(NAME).with(json!({"webhooks": [webhook]}))
