@@ -7,7 +7,7 @@ use std::process::Command;
 use testbed::guard::webhooks;
 use testbed::host::{Port, Process};
 use testbed::moto::{Moto, field};
-use testbed::{Guard, StandIn, Testbed, With, json, kind, secs};
+use testbed::{Guard, Json, StandIn, Testbed, With, eventually, json, kind, secs};
 
 use crate::flow::Flow;
 use crate::kit::{Kit, Peer};
@@ -57,7 +57,11 @@ impl Stage {
             let crds = kit.crds(*peer).display().to_string();
             bed.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds]).await.assert_success();
         }
-        bed.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await.assert_success();
+        // `kubectl wait` gives up on a definition that has no conditions yet.
+        eventually("the CRDs are established", async || {
+            bed.kube.list(kind::CRD, "").await.iter().all(|crd| crd.has_condition("Established"))
+        })
+        .await;
 
         let moto = if cast == Cast::Plain { None } else { Some(Moto::start(&bed).await) };
         let (processes, ports) = Default::default();
