@@ -2,6 +2,7 @@
 
 use futures::future::LocalBoxFuture;
 use testbed::host::Port;
+use testbed::standin::kubelet::{BEHAVIOUR, CRASH_LOOP};
 use testbed::{Json, Value, With, json, kind, manifest, pause};
 
 use self::Router::{Alb, Gateway, Istio, IstioAndAlb};
@@ -11,6 +12,7 @@ use crate::kit::Peer;
 use crate::run::Run;
 
 const REPLICAS: u32 = 2;
+const HOST: &str = "web.example.com";
 
 #[rustfmt::skip]
 pub fn flows() -> Vec<Flow> {
@@ -31,6 +33,14 @@ pub fn flows() -> Vec<Flow> {
         Flow::new("flagger-skip", "`skipAnalysis`", Play { spec: json!({"skipAnalysis": true}), ..play(Istio, ADOPT, PROMOTE) }),
         Flow::new("flagger-skip-midway", "`skipAnalysis` is set at 50%",
             play(Istio, &[Adopt, Phase("Initialized"), Release, Step::Midway], &[Step::Skip, Phase("Succeeded"), Settled("v2")])),
+        Flow::new("flagger-skip-broken", "`skipAnalysis` is set at 30%, when the primary has no Ready pod",
+            Play {
+                spec: json!({"analysis": {"stepWeight": 30, "maxWeight": 90}}),
+                ..play(Istio, &[Adopt, Phase("Initialized"), Release, Step::Midway], &[Step::CrashPrimary, Step::Skip, Phase("Succeeded"), Settled("v2")])
+            })
+            .limit("The primary's share is lost from the moment that its pods fail. Flagger sends it everything before it gives it the new version, and never does if that is denied. The guard warns."),
+        Flow::new("flagger-apex", "The Canary gains apex annotations and a host; then a release",
+            play(Istio, ADOPT, &[Step::Extend, Step::Extended, Release, Phase("Succeeded"), Settled("v2"), Step::Extended])),
         Flow::new("flagger-revert", "Deletion with `revertOnDeletion`",
             Play { spec: json!({"revertOnDeletion": true}), ..play(Istio, ADOPT, &[Delete, Settled("v1")]) })
             .limit("The primary is garbage-collected as soon as the route is restored, before the proxies follow. Teardown is never blocked; the guard warns."),
@@ -56,10 +66,16 @@ enum Step {
     Release,
     ReleaseWhileSyncing,
     Skip,
+    /// Its pods stop being Ready. Their replacements are sound.
+    CrashPrimary,
+    /// Adds apex annotations and a host, upon which Flagger also labels its VirtualService, unasked.
+    Extend,
     Delete,
     /// The canary has traffic.
     Midway,
     Phase(&'static str),
+    /// The VirtualService has all that `Extend` brings.
+    Extended,
     PrimaryAlone,
     /// Only this version has pods and traffic.
     Settled(&'static str),
@@ -83,8 +99,8 @@ impl Script for Play {
             run.kube.create(manifest::deployment("web", "v1", REPLICAS)).await;
             self.sync(run).await;
             run.send_to(match self.router {
-                Istio => run.via_route(kind::VIRTUAL_SERVICE),
-                Gateway => run.via_route(kind::HTTP_ROUTE),
+                Istio => run.via_route(kind::VIRTUAL_SERVICE, "web"),
+                Gateway => run.via_route(kind::HTTP_ROUTE, "web"),
                 Alb | IstioAndAlb => run.via_balancer(),
             })
             .await;
@@ -160,6 +176,26 @@ impl Play {
             }
             Step::Skip => {
                 drop(kube.patch(kind::CANARY, "web", json!({"spec": {"skipAnalysis": true}})).await.assert_ok())
+            }
+            Step::CrashPrimary => {
+                for pod in kube.list(kind::POD, "app=web-primary").await {
+                    kube.annotate(kind::POD, pod.name(), BEHAVIOUR, CRASH_LOOP).await.assert_ok();
+                }
+                let ready = async || kube.get(kind::DEPLOYMENT, "web-primary").await["status"]["readyReplicas"].take();
+                run.until("the primary has no Ready pod", async || ready().await.is_null()).await;
+            }
+            Step::Extend => {
+                let service = json!({"hosts": [HOST], "apex": {"annotations": {"team": "shop"}}});
+                kube.patch(kind::CANARY, "web", json!({"spec": {"service": service}})).await.assert_ok();
+            }
+            Step::Extended => {
+                let extended = async || {
+                    let route = kube.get(kind::VIRTUAL_SERVICE, "web").await;
+                    route["spec"]["hosts"].items().contains(&HOST.into())
+                        && route["metadata"]["annotations"]["team"] == "shop"
+                        && route.has_labels(&json!({"app": "web"}))
+                };
+                run.until("Flagger's rewrite of the VirtualService", extended).await;
             }
             Step::Midway => run.until(what, async || run.serving().contains("v2")).await,
             Delete => {

@@ -109,8 +109,12 @@ impl Run<'_> {
         Entrance::balancer(&self.balancer(), 80, "/")
     }
 
-    pub fn via_route(&self, kind: Kind) -> Entrance {
-        Entrance::Route { kind, namespace: self.kube.namespace().into(), name: "web".into() }
+    pub fn via_route(&self, kind: Kind, name: &str) -> Entrance {
+        Entrance::Route { kind, namespace: self.kube.namespace().into(), name: name.into() }
+    }
+
+    pub fn via_cluster_ip(&self, service: &str) -> Entrance {
+        Entrance::Service { namespace: self.kube.namespace().into(), name: service.into() }
     }
 
     /// Starts the traffic, once the entrance serves all of it.

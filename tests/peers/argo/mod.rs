@@ -4,7 +4,7 @@ pub mod scene;
 pub mod script;
 
 use testbed::standin::kubelet::{CRASH_LOOP, UNHEALTHY};
-use testbed::{Value, json};
+use testbed::{Value, json, kind, manifest};
 
 use self::scene::Router::{Alb, BlueGreen, BlueGreenNlb, Hosts, PingPong, Stable, Subsets, Unweighted};
 use self::scene::{Router, Scene};
@@ -51,7 +51,8 @@ fn experiment(router: Router, analyses: Value) -> Scene {
 }
 
 pub fn flows() -> Vec<Flow> {
-    [incidents(), canaries(), interruptions(), others(), gated(), mishaps(), corners()].into_iter().flatten().collect()
+    let groups = [incidents(), canaries(), interruptions(), others(), gated(), mishaps(), corners(), neighbours()];
+    groups.into_iter().flatten().collect()
 }
 
 #[rustfmt::skip]
@@ -203,5 +204,27 @@ fn corners() -> Vec<Flow> {
         Flow::new("third-version-subsets", "A new revision midway, Istio subsets", half(Subsets).play(MIDWAY, THIRD_VERSION)),
         Flow::new("workload-ref-stable", "A Rollout takes over from a Deployment behind its stable Service",
             half(Hosts).migrating().play(&[], &[Adopt, Settled("v1")])),
+    ]
+}
+
+/// Argo does not wait for Services and routes that it does not manage, so protecting them must not stop or undo it.
+#[rustfmt::skip]
+fn neighbours() -> Vec<Flow> {
+    let test_route = [
+        manifest::service("web-test", json!({"app": "web", "role": "canary"})),
+        manifest::ingress("web-test", "web-test"),
+    ];
+    vec![
+        Flow::new("root-service", "The stable Service becomes only the `rootService`, and is called by its cluster IP during a release",
+            half(Alb).strategy(json!({"stableService": "web"})).entered(|run| run.via_cluster_ip("web"))
+                .play(&[], &[StableService("web-stable"), Wait(8), Release("v2"), AwaitsPromotion, Promote, Settled("v2")])),
+        Flow::new("second-route", "`dynamicStableScale` reaches 100% while a second Ingress names the stable Service",
+            to_full(Alb, 50).dynamic().beside([manifest::ingress("second", "web-stable")]).play(MIDWAY, FINISH)),
+        Flow::new("second-route-callers", "The same on Istio, with the requests coming by the second route",
+            to_full(Hosts, 50).dynamic().beside([manifest::virtual_service("second", &[("web-stable", 100)])])
+                .entered(|run| run.via_route(kind::VIRTUAL_SERVICE, "second")).play(&[Release("v2"), AwaitsPromotion], FINISH))
+            .limit("Argo empties the stable ReplicaSet before it flips the stable Service, and never flips it if that is denied. The guard warns. Let Argo manage the second route too, or point it at a Service that selects both versions."),
+        Flow::new("abort-test-route", "Abort while a test route's Service selects the canary by `canaryMetadata`",
+            half(Alb).strategy(json!({"canaryMetadata": {"labels": {"role": "canary"}}})).beside(test_route).play(MIDWAY, ABORT)),
     ]
 }

@@ -32,6 +32,8 @@ pub struct Scene {
     router: Router,
     spec: Value,
     strategy: Value,
+    others: Vec<Value>,
+    entrance: Option<fn(&Run<'_>) -> Entrance>,
     gated: bool,
     pub migrating: bool,
 }
@@ -57,7 +59,8 @@ impl Scene {
             Router::BlueGreen | Router::BlueGreenNlb => delays
                 .with(json!({"activeService": "web", "previewService": "web-preview", "autoPromotionEnabled": false})),
         };
-        Self { router, spec: json!({"replicas": 2}), strategy, gated: false, migrating: false }
+        let spec = json!({"replicas": 2});
+        Self { router, spec, strategy, others: Vec::new(), entrance: None, gated: false, migrating: false }
     }
 
     pub fn spec(self, patch: Value) -> Self {
@@ -80,6 +83,16 @@ impl Scene {
         self.strategy(
             json!({"dynamicStableScale": true, "scaleDownDelaySeconds": null, "abortScaleDownDelaySeconds": null}),
         )
+    }
+
+    /// Objects that the Rollout does not name.
+    pub fn beside(self, others: impl Into<Vec<Value>>) -> Self {
+        Self { others: others.into(), ..self }
+    }
+
+    /// Requests come in here, and not by the Rollout's own route.
+    pub fn entered(self, entrance: fn(&Run<'_>) -> Entrance) -> Self {
+        Self { entrance: Some(entrance), ..self }
     }
 
     /// The real load balancer controller gives its pods readiness gates.
@@ -136,6 +149,7 @@ impl Scene {
                 .collect(),
             Router::BlueGreenNlb => vec![manifest::nlb_service("web", json!({"app": "web"})), service("web-preview")],
         };
+        objects.extend(self.others.iter().cloned());
         // The testbed has no Job controller, so this analysis runs until it is ended.
         let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "check", "image": "check:v1"}]}});
         let metrics = json!([{"name": "job", "provider": {"job": {"spec": {"template": pod}}}}]);
@@ -147,7 +161,10 @@ impl Scene {
         for object in objects {
             run.kube.create(object).await;
         }
-        let istio = matches!(self.router, Router::Hosts | Router::Subsets);
-        if istio { run.via_route(kind::VIRTUAL_SERVICE) } else { run.via_balancer() }
+        match (self.entrance, self.router) {
+            (Some(entrance), _) => entrance(run),
+            (None, Router::Hosts | Router::Subsets) => run.via_route(kind::VIRTUAL_SERVICE, "web"),
+            (None, _) => run.via_balancer(),
+        }
     }
 }

@@ -25,6 +25,8 @@ pub enum Step {
     Retry,
     /// As KEDA.
     Scale(u32),
+    /// Names another Service as the stable one.
+    StableService(&'static str),
     Restart,
     Adopt,
     Delete,
@@ -111,6 +113,9 @@ impl Play {
             Step::PromoteFull => status(json!({"promoteFull": true})).await,
             Step::Abort => status(json!({"abort": true})).await,
             Step::Scale(count) => drop(kube.as_user(KEDA).scale(kind::ROLLOUT, "web", count).await.assert_ok()),
+            Step::StableService(name) => {
+                patch("web", json!({"spec": {"strategy": {"canary": {"stableService": name}}}})).await;
+            }
             Step::Restart => {
                 let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
                 patch("web", json!({"spec": {"restartAt": now}})).await;
@@ -207,7 +212,7 @@ async fn until(run: &Run<'_>, what: &str, condition: impl Fn(&Value) -> bool) {
 
 /// Argo lists the canary first.
 fn declared(run: &Run<'_>) -> Option<u64> {
-    let ingress = run.mirrored(kind::INGRESS).pop()?;
+    let ingress = run.bed.mirror.get(kind::INGRESS, run.kube.namespace(), "web")?;
     let action: Value =
         serde_json::from_str(ingress["metadata"]["annotations"][manifest::action_key("web")].text()).ok()?;
     action["ForwardConfig"]["TargetGroups"][0]["Weight"].as_u64()
