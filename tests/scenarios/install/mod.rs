@@ -2,6 +2,7 @@
 
 mod certificates;
 mod chart;
+mod conditions;
 mod injection;
 mod lifecycle;
 mod limits;
