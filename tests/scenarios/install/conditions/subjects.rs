@@ -87,6 +87,7 @@ pub fn all() -> Vec<Subject> {
         destination_rule(older(kind::DESTINATION_RULE, "networking.istio.io/v1alpha3")),
         gateway_route(kind::HTTP_ROUTE),
         gateway_route(kind::GRPC_ROUTE),
+        reference_grant(),
         canary(),
         binding(kind::BINDING),
         binding(kind::AUTO_MODE_BINDING),
@@ -239,6 +240,13 @@ fn gateway_route(kind: Kind) -> Subject {
         owned_by_a_canary(),
     ];
     subject(kind, manifest::http_route("web", &[("web-primary", 100), ("web-canary", 0)]), edits)
+}
+
+fn reference_grant() -> Subject {
+    let from = json!([{"group": kind::HTTP_ROUTE.group(), "kind": "HTTPRoute", "namespace": "edge"}]);
+    let spec = json!({"from": from, "to": [{"group": "", "kind": "Service"}]});
+    let edits = [field("/spec/from/0/namespace", json!(["other"])), field("/spec/to/0/name", json!(["other"]))];
+    subject(kind::REFERENCE_GRANT, kind::REFERENCE_GRANT.named("web").with(json!({"spec": spec})), edits)
 }
 
 fn canary() -> Subject {
