@@ -17,11 +17,12 @@ pub fn validating(url: &str, ca_bundle: &str) -> Value {
         rule(&["UPDATE", "DELETE"], &[""], &["services"]),
         rule(&["UPDATE"], &["apps", "argoproj.io"], &["replicasets/scale", "deployments/scale", "rollouts/scale"]),
         rule(
-            &["UPDATE"],
+            &["UPDATE", "DELETE"],
             &["networking.k8s.io", ISTIO, GATEWAY],
-            &["ingresses", "virtualservices", "httproutes", "grpcroutes"],
+            &["ingresses", "virtualservices", "destinationrules", "httproutes", "grpcroutes"],
         ),
-        rule(&["DELETE"], &["elbv2.k8s.aws", "eks.amazonaws.com"], &["targetgroupbindings"]),
+        rule(&["DELETE"], &["flagger.app", GATEWAY], &["canaries", "referencegrants"]),
+        rule(&["UPDATE", "DELETE"], &["elbv2.k8s.aws", "eks.amazonaws.com"], &["targetgroupbindings"]),
     ];
     let webhook = webhook("validate.kube-belay.io", &format!("{url}/validate"), ca_bundle, &rules);
     kind::VALIDATING_WEBHOOKS.named(NAME).with(json!({"webhooks": [webhook]}))
