@@ -37,7 +37,11 @@ pub(super) fn route(document: &Document<'_>) -> Route {
         let mut answers = items(&status["parents"]).iter().filter(same).peekable();
         answers.peek().is_some() && answers.all(|it| items(&it["conditions"]).iter().any(refuses))
     };
-    let parent = match list(spec, "parentRefs") {
+    let parents = list(spec, "parentRefs").and_then(|parents| match parents.iter().find(|it| place(it).is_none()) {
+        Some(parent) => Err(format!("parentRefs has an entry whose name is {}", parent["name"])),
+        None => Ok(parents),
+    });
+    let parent = match parents {
         Ok(parents) if parents.iter().all(turned_away) => Parent::Detached,
         // A mesh needs no ReferenceGrant.
         Ok(parents) if parents.iter().all(|it| it["kind"] != "Service") => Parent::Gateway,

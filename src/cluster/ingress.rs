@@ -12,7 +12,8 @@ pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
     let Document { metadata: meta, spec, .. } = document;
     let annotations = meta.annotations();
     let setting = |name: &str| annotations.get(&format!("{prefix}/{name}"));
-    let listeners = setting("listen-ports").map_or(Ok(Vec::new()), |json| listeners(json));
+    // The default is 443 with a certificate, which an IngressClassParams may give, and otherwise 80.
+    let listeners = setting("listen-ports").map_or(Ok(vec![80, 443]), |json| listeners(json));
     let regex = setting("use-regex-path-match").is_some_and(|it| it == "true");
     let rule = |backend: &Value| {
         let rule = rule(backend, &meta.namespace, &annotations, prefix)?;

@@ -19,7 +19,7 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, edit: &'a RouteEdit) {
     }
     evidence.roots_of(id).iter().for_each(|root| case.rest_on(root.clone()));
     let (before, attached) = (evidence.in_effect(id, &edit.old), evidence.is_attached(id, &edit.new));
-    let mut matters = warn_if_moved(case, edit);
+    let mut matters = edit.new.rules.iter().all(|rule| rule.unparsable.is_none()) && warn_if_moved(case, edit);
     for rule in &edit.new.rules {
         // A rule for requests that no rule matched before takes nothing from anyone.
         let old = before.rules.iter().find(|old| old.id == rule.id);
