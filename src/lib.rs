@@ -16,6 +16,7 @@
 pub mod cli;
 pub mod clock;
 pub mod cluster;
+mod compat;
 pub mod elb;
 pub mod evidence;
 pub mod guard;

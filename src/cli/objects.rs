@@ -16,20 +16,18 @@ pub const GUARD_LABEL: &str = "app.kubernetes.io/name=kube-belay";
 const USUAL_NAMESPACE: &str = "kube-belay";
 
 /// The kinds whose writes are judged or that can carry an override, and kubectl's short name for each.
-const KINDS: [(Kind, &str); 12] = [
-    (Kind::ReplicaSet, "rs"),
-    (Kind::Deployment, "deploy"),
-    (Kind::Rollout, "ro"),
-    (Kind::Service, "svc"),
-    (Kind::Ingress, "ing"),
-    (Kind::VirtualService, "vs"),
-    (Kind::DestinationRule, "dr"),
-    (Kind::HttpRoute, "httproute"),
-    (Kind::GrpcRoute, "grpcroute"),
-    (Kind::Binding, "tgb"),
-    (Kind::AutoModeBinding, "tgb"),
-    (Kind::Namespace, "ns"),
-];
+fn kinds() -> impl Iterator<Item = (Kind, &'static str)> {
+    let workloads =
+        [(Kind::ReplicaSet, "rs"), (Kind::Deployment, "deploy"), (Kind::Rollout, "ro"), (Kind::Service, "svc")];
+    let routes = Kind::watched().filter_map(|kind| Some((kind, kind.as_route()?.short_name)));
+    let others = [
+        (Kind::DestinationRule, "dr"),
+        (Kind::Binding, "tgb"),
+        (Kind::AutoModeBinding, "tgb"),
+        (Kind::Namespace, "ns"),
+    ];
+    workloads.into_iter().chain(routes).chain(others)
+}
 
 /// `KIND/NAME` or `KIND NAME`, and `-n`.
 #[derive(Clone, Debug, clap::Args)]
@@ -78,8 +76,8 @@ fn kind(text: &str) -> Result<Kind, String> {
         (word == *short || word == resource.plural || word.eq_ignore_ascii_case(kind.as_str()))
             && group.is_none_or(|group| group == resource.group)
     };
-    KINDS.into_iter().find(fits).map(|(kind, _)| kind).ok_or_else(|| {
-        let known = KINDS.map(|(kind, _)| kind.short()).join(", ");
+    kinds().find(fits).map(|(kind, _)| kind).ok_or_else(|| {
+        let known = kinds().map(|(kind, _)| kind.short()).collect::<Vec<_>>().join(", ");
         format!("{:?} is not a kind that the guard judges: expected one of {known}", excerpt(text))
     })
 }
@@ -211,7 +209,7 @@ mod tests {
 
     #[test]
     fn the_kind_in_a_denial_can_be_typed_back() {
-        for (kind, _) in KINDS {
+        for (kind, _) in kinds() {
             assert_eq!(parse(&format!("{}/web", kind.short())), Ok((kind, "web".into())));
         }
     }

@@ -23,7 +23,7 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=met
 
 pub struct Cache {
     evidence: RwLock<Evidence>,
-    watches: Mutex<[Progress; Kind::ALL.len() + Kind::OPTIONAL.len()]>,
+    watches: Mutex<[Progress; Kind::WATCHED.len()]>,
     advanced: Notify,
     loaded: OnceLock<Time>,
 }
@@ -115,7 +115,7 @@ impl Cache {
             let (_, cause) = watches[kind as usize].broken.as_ref()?;
             Some(format!("{}, so {}: {cause}", Resource::of(kind), without(kind)))
         };
-        Kind::OPTIONAL.into_iter().filter_map(line).collect()
+        Kind::watched().filter(|kind| kind.is_optional()).filter_map(line).collect()
     }
 
     /// The kinds that are served, and whether each one's watch is up. An optional one counts once it has been listed.

@@ -2,18 +2,10 @@
 
 use std::time::Duration;
 
-use hyper_timeout::TimeoutConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use tower::{BoxError, ServiceBuilder};
 
 use super::{Error, explain};
-
-/// hyper would let each connection's buffer grow to 408 KiB and keep it. Watches move between the pooled connections, so
-/// in a busy cluster all of them would get there.
-const READ_BUFFER: usize = 32 << 10;
 
 /// Finds the cluster as kubectl does, or from the pod. A kubeconfig that is named but unusable is an error,
 /// and never a reason to fall back to another cluster.
@@ -31,29 +23,5 @@ pub async fn connect(kubeconfig: Option<&std::path::Path>, context: Option<&str>
         };
     config.connect_timeout = Some(Duration::from_secs(5));
     config.default_retry = false;
-    // Only kube knows how to go through a proxy.
-    let client = if config.proxy_url.is_some() { Client::try_from(config) } else { direct(config) };
-    client.map_err(|cause| unusable(&cause))
-}
-
-/// kube's own stack, but for the size of its buffers.
-fn direct(config: Config) -> kube::Result<Client> {
-    // This fails only if there is one already.
-    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
-    let auth = config.auth_layer()?;
-    let mut connector = TimeoutConnector::new(config.rustls_https_connector()?);
-    connector.set_connect_timeout(config.connect_timeout);
-    connector.set_read_timeout(config.read_timeout);
-    connector.set_write_timeout(config.write_timeout);
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .http1_max_buf_size(READ_BUFFER)
-        .build::<_, Body>(connector);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(auth)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, config.default_namespace))
+    Client::try_from(config).map_err(|cause| unusable(&cause))
 }

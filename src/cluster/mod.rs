@@ -4,7 +4,6 @@ mod actions;
 mod api;
 mod argo;
 mod binding;
-mod brackets;
 pub mod bridge;
 mod cache;
 pub mod change;
@@ -18,7 +17,6 @@ pub mod hold;
 mod ingress;
 mod istio;
 pub mod lease;
-mod names;
 mod node;
 mod page;
 mod pod;
@@ -28,11 +26,12 @@ mod workload;
 
 pub use self::actions::{Forward, parse_action};
 pub use self::api::{Api, Error, Resource, escape, explain};
-pub use self::brackets::hollow;
 pub use self::cache::Cache;
 pub use self::client::connect;
 use self::document::{Document, Meta};
 pub use self::watch::Watcher;
+#[allow(deprecated)]
+pub use crate::compat::hollow;
 use crate::evidence::{Kind, Name, NamespaceInfo, Object, ObjectId, Settings, Time};
 
 pub const DEFAULT_ALB_PREFIX: &str = "alb.ingress.kubernetes.io";

@@ -1,19 +1,33 @@
 //! Takes one page of a list apart as it arrives, so that no more than one object of it is in memory at a time.
 
 use serde::Deserialize;
-
-use super::brackets::{Bracket, Brackets};
-
-/// The list is an object, `items` is its only array, and each item is an object.
-const ITEM_DEPTH: usize = 3;
+use serde::de::{DeserializeOwned, Error, IgnoredAny};
 
 #[derive(Default)]
 pub(super) struct Page {
-    brackets: Brackets,
-    in_array: bool,
-    item: Vec<u8>,
-    /// The page so far, with `0` in the place of each item.
-    outline: Vec<u8>,
+    place: Place,
+    /// What has arrived of the next key or value.
+    pending: Vec<u8>,
+    meta: Option<PageMeta>,
+}
+
+/// Where in the list the next byte is.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Place {
+    #[default]
+    Key,
+    Value(Field),
+    Item,
+    End,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(field_identifier, rename_all = "lowercase")]
+enum Field {
+    Metadata,
+    Items,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -26,34 +40,48 @@ pub(super) struct PageMeta {
 impl Page {
     /// Hands on each item that ends in this chunk.
     pub fn feed(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8])) {
-        let mut from = 0;
-        self.brackets.scan(chunk, ITEM_DEPTH, |Bracket { at, depth, opens }| match depth {
-            ITEM_DEPTH if self.in_array && opens => {
-                self.outline.extend(chunk[from..at].iter().chain(b"0"));
-                from = at;
-            }
-            ITEM_DEPTH if self.in_array => {
-                self.item.extend_from_slice(&chunk[from..=at]);
-                each(&self.item);
-                self.item.clear();
-                from = at + 1;
-            }
-            ITEM_DEPTH => {}
-            _ => self.in_array = chunk[at] == b'[',
-        });
-        let in_item = self.in_array && self.brackets.depth() >= ITEM_DEPTH;
-        let unfinished = if in_item { &mut self.item } else { &mut self.outline };
-        unfinished.extend_from_slice(&chunk[from..]);
+        self.pending.extend_from_slice(chunk);
+        let mut rest = self.pending.as_slice();
+        while let [first, after @ ..] = rest {
+            let step = match (self.place, first) {
+                (place, b' ' | b'\n' | b'\r' | b'\t' | b',' | b':') | (place @ Place::Key, b'{') => Ok((place, after)),
+                (Place::Key, b'}') => Ok((Place::End, after)),
+                (Place::Key, _) => take(rest).map(|(field, after)| (Place::Value(field), after)),
+                (Place::Value(Field::Items), b'[') => Ok((Place::Item, after)),
+                (Place::Value(Field::Metadata), _) => take(rest).map(|(meta, after)| {
+                    self.meta = Some(meta);
+                    (Place::Key, after)
+                }),
+                (Place::Value(_), _) => take(rest).map(|(IgnoredAny, after)| (Place::Key, after)),
+                (Place::Item, b']') => Ok((Place::Key, after)),
+                (Place::Item, _) => take(rest).map(|(IgnoredAny, after)| {
+                    each(&rest[..rest.len() - after.len()]);
+                    (Place::Item, after)
+                }),
+                (Place::End, _) => break,
+            };
+            // What does not parse may only be cut short by the end of the chunk. If not, `finish` fails.
+            let Ok(next) = step else { break };
+            (self.place, rest) = next;
+        }
+        self.pending.drain(..self.pending.len() - rest.len());
     }
 
     /// Fails if the page was cut short.
     pub fn finish(self) -> serde_json::Result<PageMeta> {
-        #[derive(Deserialize)]
-        struct Outline {
-            metadata: PageMeta,
+        match (self.place, self.meta) {
+            (Place::End, Some(meta)) => Ok(meta),
+            (Place::End, None) => Err(Error::missing_field("metadata")),
+            _ => Err(Error::custom("the list was cut short, or is not JSON")),
         }
-        serde_json::from_slice(&self.outline).map(|Outline { metadata }| metadata)
     }
+}
+
+/// The first value of `json`, and what follows it.
+fn take<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<(T, &[u8])> {
+    let mut values = serde_json::Deserializer::from_slice(json).into_iter();
+    let value = values.next().ok_or_else(|| Error::custom("a value is missing"))??;
+    Ok((value, &json[values.byte_offset()..]))
 }
 
 #[cfg(test)]
@@ -72,7 +100,7 @@ mod tests {
 
     #[test]
     fn items_come_out_whole_wherever_the_chunks_end() {
-        let items = json!([{"a": "}]\"\\", "b": [{"é": "\\\\\""}]}, {}, {"metadata": {"continue": "no"}}]);
+        let items = json!([{"a": "}]\"\\", "b": [{"é": "\\\\\""}]}, {"n": [-12.5e30, true, null]}, {"metadata": {"continue": "no"}}]);
         let meta = json!({"resourceVersion": "7", "continue": "{[", "more": {"nested": []}});
         let built_in = format!(r#"{{"kind":"PodList","metadata":{meta},"items":{items}}}"#);
         for text in [built_in, format!("{:#}\n", json!({"items": items, "metadata": meta}))] {

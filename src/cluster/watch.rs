@@ -10,7 +10,6 @@
 //! kube's `watcher` is not used, because it hides what the guard has to know: whether a quiet watch is alive,
 //! and which resource version it has reached.
 
-use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
@@ -25,7 +24,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{escape, version_of};
 use super::document::items;
-use super::names::Names;
 use super::page::Page;
 use super::{Api, Cache, Error, Parsed, Parser, Resource, bridge};
 use crate::clock::now;
@@ -47,7 +45,6 @@ pub struct Watcher {
     parser: Parser,
     /// The API groups, as last discovered. All absent kinds share one request.
     groups: Mutex<Option<(Instant, Value)>>,
-    names: parking_lot::Mutex<Names>,
 }
 
 /// What to do next about one kind, and in which API version.
@@ -67,7 +64,7 @@ struct Event<'a> {
 
 impl Watcher {
     pub fn new(api: Api, cache: Arc<Cache>, parser: Parser) -> Self {
-        Self { api, cache, parser, groups: Mutex::default(), names: parking_lot::Mutex::default() }
+        Self { api, cache, parser, groups: Mutex::default() }
     }
 
     /// Keeps the cache current, for ever.
@@ -138,7 +135,7 @@ impl Watcher {
     /// Reports a failure, waits, and says where to go on. `failures` is how many came straight before it.
     async fn recover(&self, kind: Kind, step: Step, error: &Error, failures: u32) -> Step {
         let forbidden = error.code() == Some(403);
-        if Kind::OPTIONAL.contains(&kind) && (forbidden || matches!(step, Step::Discover)) {
+        if kind.is_optional() && (forbidden || matches!(step, Step::Discover)) {
             self.keep_only(kind, false, |_| false);
             self.cache.do_without(kind, error);
             // An API server that is starting forbids everything for a moment.
@@ -208,10 +205,7 @@ impl Watcher {
                 let (mut stream, mut page) = (pin!(self.open(kind, served, &query).await?), Page::default());
                 let mut objects = Vec::new();
                 while let chunk @ [_, ..] = stream.fill_buf().await.map_err(broken)? {
-                    page.feed(chunk, |item| {
-                        let json = str::from_utf8(item).map_or_else(|_| String::from_utf8_lossy(item), Cow::from);
-                        objects.extend(self.parse(kind, &json));
-                    });
+                    page.feed(chunk, |item| objects.extend(self.parse(kind, &String::from_utf8_lossy(item))));
                     let length = chunk.len();
                     stream.consume_unpin(length);
                 }
@@ -286,8 +280,7 @@ impl Watcher {
     }
 
     fn store(&self, parsed: Parsed, at: Time, missed: Option<Time>) {
-        if let Some(mut object) = parsed.object {
-            self.names.lock().share(&mut object);
+        if let Some(object) = parsed.object {
             self.cache.apply(Fact::Stored { id: parsed.id, object, at, missed });
         }
     }

@@ -43,11 +43,6 @@ impl Labels {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Lets each key be swapped for another copy of it, unless the whole set is shared already.
-    pub fn share_keys(&mut self, mut share: impl FnMut(&mut Name)) {
-        Arc::get_mut(&mut self.0).into_iter().flatten().for_each(|(key, _)| share(key));
-    }
-
     /// Whether `labels` has every pair of this set.
     pub fn within(&self, labels: &Self) -> bool {
         self.missing_from(labels).next().is_none()

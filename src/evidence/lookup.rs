@@ -119,7 +119,7 @@ impl Evidence {
     pub fn uid(&self, id: &ObjectId) -> Option<&Name> {
         match id.kind {
             Kind::Service => Some(&self.service(id)?.uid),
-            Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => Some(&self.route(id)?.uid),
+            kind if kind.is_route() => Some(&self.route(id)?.uid),
             Kind::Binding | Kind::AutoModeBinding => {
                 let bindings = &self.bound(id)?.group.as_ref()?.bindings;
                 bindings.iter().find(|(other, _)| other == id).map(|(_, binding)| &binding.uid)
@@ -156,7 +156,7 @@ impl Evidence {
                     .filter(|(_, namespace)| namespace.info.is_some())
                     .map(move |(name, _)| ObjectId::new(kind, name.clone(), name.clone())),
             ),
-            Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {
+            kind if kind.is_route() => {
                 Box::new(self.routing.routes.keys().filter(of_kind).filter(|id| self.route(id).is_some()).cloned())
             }
             Kind::DestinationRule => Box::new(self.subset_hosts.keys().cloned()),

@@ -217,7 +217,6 @@ impl Namespace {
         match self.pods_by_labels.get(&pod.labels).first() {
             Some(sibling) => {
                 pod.labels = sibling.labels.clone();
-                pod.name.share_with(&sibling.name);
                 if sibling.named_ports == pod.named_ports {
                     pod.named_ports = sibling.named_ports.clone();
                 }

@@ -115,7 +115,7 @@ fn missing(case: &mut Case<'_>, shift: &Shift<'_>, backend: &Backend) -> Option<
     let Upstream::Service { service: name, port, subset } = &shift.to.to else { return None };
     let Some(service) = evidence.service(name) else {
         // To Istio, a host without a Service may be a ServiceEntry or another cluster's.
-        return (id.kind != Kind::VirtualService).then_some(Missing::Service);
+        return (!id.kind.has_external_hosts()).then_some(Missing::Service);
     };
     if evidence.grants_for(id, shift.route, name).is_some_and(|grants| grants.is_empty()) {
         case.rest_on(ObjectId::every(Kind::ReferenceGrant, &name.namespace));
@@ -161,7 +161,7 @@ fn judge_backend(
     let remaining = proven(case.evidence, if unchecked { &[] } else { &selected }, sound, case.now);
     let gainer = Gainer {
         missing: missing(case, shift, backend),
-        visible: roster.is_visible() || !(roster.has_service() || case.change.object.kind == Kind::VirtualService),
+        visible: roster.is_visible() || !(roster.has_service() || case.change.object.kind.has_external_hosts()),
         pods: Count {
             remaining: remaining.count,
             needed: owners::floor(case.setting(|keys| keys.min_healthy), replicas, share),

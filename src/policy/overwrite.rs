@@ -56,7 +56,7 @@ pub(super) fn of_route(case: &mut Case<'_>, edit: &RouteEdit) -> bool {
 /// The Canary whose route this is. One with another provider leaves a route of the same name alone.
 pub(super) fn canary_writing<'a>(case: &Case<'a>, edit: &RouteEdit) -> Option<(ObjectId, &'a Canary)> {
     let id = &case.change.object;
-    live_canary(case.namespace()?, id).filter(|_| id.kind.is_timer_only() && !edit.never_flaggers)
+    live_canary(case.namespace()?, id).filter(|_| id.kind.is_made_by_flagger() && !edit.never_flaggers)
 }
 
 fn live_canary<'a>(namespace: &'a Namespace, apex: &ObjectId) -> Option<(ObjectId, &'a Canary)> {

@@ -85,9 +85,7 @@ pub(super) fn judge_template(case: &mut Case<'_>, old: &Labels, new: &Labels) {
 fn bears_on(id: &ObjectId, evidence: &Evidence, backend: &Backend, lane: &Lane) -> bool {
     let route = lane.route.as_ref().filter(|_| lane.named);
     match id.kind {
-        Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {
-            route.is_some_and(|route| route == id || evidence.roots_of(route).contains(id))
-        }
+        kind if kind.is_route() => route.is_some_and(|route| route == id || evidence.roots_of(route).contains(id)),
         Kind::ReferenceGrant => {
             route.and_then(|name| Some((name, evidence.route(name)?))).is_some_and(|(name, route)| {
                 backend

@@ -6,22 +6,13 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::explain;
-use crate::cluster::change::{self, Skimmed};
-use crate::cluster::{Parser, Resource, hollow};
+use crate::cluster::{Parser, Resource, change};
 use crate::evidence::{Kind, Name, ObjectId, clip};
 use crate::guard::Decision;
 use crate::policy::{Action, Change};
 
 /// No name in Kubernetes is longer, and no UID.
 const LONGEST_NAME: usize = 253;
-/// The bulk of a review, by depth. A [`Request`] with [`Skimmed`] objects reads none of it.
-const UNREAD: [&[&str]; 5] = [
-    &[],
-    &[],
-    &["kind", "requestKind", "requestResource"],
-    &["groups", "extra", "status"],
-    &["managedFields", "template", "labels", "ownerReferences", "selector"],
-];
 
 #[derive(Deserialize)]
 struct Envelope<'a, Object> {
@@ -152,26 +143,11 @@ impl Request<'_, &RawValue> {
 impl<'a> Review<'a> {
     pub fn parse(body: &'a [u8], parser: &Parser) -> Result<Self, Error> {
         let body = std::str::from_utf8(body)?;
-        if let Ok(Envelope::<Skimmed<'_>> { request }) = serde_json::from_str(&hollow(body, &UNREAD)) {
-            match (request.target(), &request.old_object, &request.object) {
-                (None, ..) => return Self::new(body, request, Vec::new()),
-                (Some(id), Some(old), Some(new))
-                    if !request.is_delete() && (request.is_scale() || id.kind == Kind::ReplicaSet) =>
-                {
-                    let changes = change::scale_down(&id, request.is_scale(), old, new).into_iter().collect();
-                    return Self::new(body, request, changes);
-                }
-                _ => {}
-            }
-        }
         let Envelope::<&RawValue> { request } = serde_json::from_str(body)?;
         let changes = request
             .target()
             .map(|id| request.changes(&id, parser).unwrap_or_else(|cause| vec![change::malformed(&id, &cause)]));
-        Self::new(body, request, changes.unwrap_or_default())
-    }
-
-    fn new<Object>(body: &'a str, request: Request<'_, Object>, mut changes: Vec<Change>) -> Result<Self, Error> {
+        let mut changes = changes.unwrap_or_default();
         let names = changes.iter().flat_map(|change| [&*change.object.name, &*change.object.namespace]);
         if request.uid.is_empty() || names.chain([&*request.uid]).any(|name| name.len() > LONGEST_NAME) {
             return Err(Error::Names);

@@ -103,7 +103,7 @@ pub fn find(survey: &Survey, workloads: &[Workload]) -> Vec<Finding> {
     }
     survey.controllers.iter().for_each(|controller| of_controller(&mut found, controller));
 
-    for id in Kind::ALL.into_iter().flat_map(|kind| evidence.ids(kind)).filter(|id| survey.covers(id)) {
+    for id in Kind::watched().flat_map(|kind| evidence.ids(kind)).filter(|id| survey.covers(id)) {
         for cause in evidence.route(&id).iter().flat_map(|route| &route.rules).filter_map(|it| it.unparsable.as_ref()) {
             found.add(UNPARSABLE, &id, format!("A rule does not parse: {cause}."));
         }

@@ -70,7 +70,8 @@ fn text(value: &Value) -> &str {
 impl Survey {
     pub async fn take(cluster: &Cluster, namespace: Option<Name>, parser: &Parser) -> Result<Self, Failure> {
         let mut survey = Self { namespace: namespace.clone(), ..Self::default() };
-        for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::EndpointSlice) {
+        let listed = |kind: &Kind| kind.is_route() || !(kind.is_optional() || *kind == Kind::EndpointSlice);
+        for kind in Kind::watched().filter(listed) {
             let resource = Resource::of(kind);
             if std::io::stderr().is_terminal() {
                 progress(&format!("Listing {resource}"));
