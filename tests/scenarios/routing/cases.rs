@@ -27,6 +27,8 @@ pub async fn run(cases: &[Case]) {
     bed.elb.set_quota(1000.0, 1000.0);
     let _guard = bed.guard(BINARY).flag("--aws-rate", "200").flag("--settle-nlb", "3s").start().await;
     let attempt = async |(index, (name, case)): (usize, &Case)| {
+        // A burst of new namespaces and Services can stall a busy API server.
+        pause(0.4 * index as f64).await;
         let own = bed.beside(&format!("shop{index}")).await;
         let panic = AssertUnwindSafe(case(&own)).catch_unwind().await.err()?;
         let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

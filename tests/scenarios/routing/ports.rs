@@ -101,9 +101,11 @@ async fn the_service_becomes_an_external_name(bed: &Testbed, router: Router) {
 
 async fn an_nlb_loses_its_listener_or_its_type(bed: &Testbed) {
     bed.kube.create(manifest::deployment(FRONT, "v1", 1)).await;
-    bed.kube.create(manifest::nlb_service(FRONT, json!({"app": FRONT}))).await;
+    // One that asks for its NLB by annotation would keep it as a ClusterIP.
+    let by_class = spec(json!({"type": "LoadBalancer", "loadBalancerClass": "service.k8s.aws/nlb"}));
+    bed.kube.create(manifest::service(FRONT, json!({"app": FRONT})).with(by_class)).await;
     Nlb.wait_for_healthy(bed, FRONT, 1).await;
-    for patch in [port("http", 81, json!(8080)), spec(json!({"type": "ClusterIP"}))] {
+    for patch in [port("http", 81, json!(8080)), spec(json!({"type": "ClusterIP", "loadBalancerClass": null}))] {
         patch_gets(bed, kind::SERVICE, FRONT, patch, "warn (routed-delete)").await;
     }
 }

@@ -1,8 +1,10 @@
 //! Targets that get no traffic, that are not the pod's own, or that are its node.
 
+use std::time::Instant;
+
 use testbed::cluster::{INSTANCE, node};
 use testbed::elb::Sidelined::{ZonalShift, ZonalShiftInDns, ZoneNotEnabled};
-use testbed::elb::{Health, Sidelined};
+use testbed::elb::{Call, Health, Sidelined};
 use testbed::standin::kubelet::{ADDRESS, BEHAVIOUR, UNHEALTHY};
 use testbed::{Entrance, Json, Tally, Testbed, Value, With, eventually, json, kind, manifest, until_admitted};
 
@@ -10,6 +12,7 @@ use super::cases::*;
 use super::routers::Router::{Alb, Nlb};
 use super::routers::{FRONT, Router, group};
 use crate::incidents::Protection;
+use crate::support::try_zero;
 
 side_by_side! { a_target_that_gets_nothing_is_no_capacity:
     only_a_sidelined_target_would_remain(Alb, ZonalShift),
@@ -77,10 +80,9 @@ async fn only_an_unhealthy_draining_target_would_remain(bed: &Testbed) {
 }
 
 async fn a_worker_gets_the_address_of_a_leaked_target(bed: &Testbed, address: &str, port: u16, health: Health) {
-    let group = bed.web_app("web", 1).await;
+    let group = two_behind_one(bed, Alb).await;
     bed.elb.target_writes_to(&group).stall();
     bed.elb.register(&group, (address.into(), 8080));
-    emptying_gets(bed, "web", LAST_PODS).await;
 
     let worker = |version| {
         let mut pod = manifest::pod("worker", version);
@@ -91,7 +93,13 @@ async fn a_worker_gets_the_address_of_a_leaked_target(bed: &Testbed, address: &s
     bed.kube.rolled_out("worker").await;
     let leaked = (address.to_owned(), 8080);
     eventually("the checks have settled", async || bed.elb.targets(&group)[&leaked] == health).await;
-    emptying_gets(bed, "web", LAST_PODS).await;
+    let settled = Instant::now();
+    eventually("the guard reads the targets", async || {
+        let _ = try_zero(&bed.kube, "blue").await;
+        let read = |call: &Call| call.action == "DescribeTargetHealth" && call.params["TargetGroupArn"] == group;
+        bed.elb.calls().iter().any(|call| call.at > settled && read(call))
+    })
+    .await;
 
     bed.kube.apply(worker("v2")).await.assert_allowed();
     bed.kube.wait_for_pods("app=worker,version=v1", 0).await;

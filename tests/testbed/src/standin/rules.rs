@@ -49,7 +49,7 @@ fn wanted(mirror: &Mirror) -> HashMap<String, Stack> {
         let stack = stacks.entry(name).or_default();
         stack.broken |= stack.add_ingress(&ingress, mirror).is_none();
     }
-    for service in mirror.all(kind::SERVICE).iter().filter(|service| wants_an_nlb(&service["spec"])) {
+    for service in mirror.all(kind::SERVICE).iter().filter(|service| wants_an_nlb(service)) {
         let stack = stacks.entry(balancer_name(service.namespace(), service.name())).or_default();
         stack.broken |= stack.add_service(service, mirror).is_none();
     }
@@ -63,9 +63,14 @@ fn wanted(mirror: &Mirror) -> HashMap<String, Stack> {
     stacks
 }
 
-/// The real controller's webhook gives its own class to a Service that has none.
-fn wants_an_nlb(spec: &Value) -> bool {
-    spec["type"] == "LoadBalancer" && matches!(spec["loadBalancerClass"].text(), "" | "service.k8s.aws/nlb")
+/// Without a class, the annotation asks for one whatever the type. The real controller's webhook gives its own class to
+/// a `LoadBalancer` that has neither.
+fn wants_an_nlb(service: &Value) -> bool {
+    let annotated = annotation(service, "service.beta.kubernetes.io/aws-load-balancer-type");
+    match service["spec"]["loadBalancerClass"].as_str() {
+        Some(class) => class == "service.k8s.aws/nlb",
+        None => annotated.map_or(service["spec"]["type"] == "LoadBalancer", |it| matches!(it, "external" | "nlb-ip")),
+    }
 }
 
 pub(crate) async fn run(kube: Kube, mirror: Mirror, elb: Elb) {
