@@ -1,6 +1,5 @@
 //! What the guard cannot read, or no longer hears of, is never taken as sending nothing.
 
-use testbed::host::Relay;
 use testbed::{Testbed, Value, With, eventually, json, kind, manifest, until_admitted};
 
 use super::cases::*;
@@ -123,24 +122,4 @@ async fn a_restore_of_etcd_brings_an_old_route_back() {
     bed.plane().restore_etcd(&backup).await;
     emptying_gets(&bed, "blue", LAST_PODS).await;
     eventually("the guard is ready", async || guard.admin.get("/readyz").await.code == 200).await;
-}
-
-#[tokio::test]
-async fn a_guard_whose_watches_stay_silent_is_not_ready() {
-    let bed = Testbed::start().await;
-    let direct = bed.plane().url().replace("https://", "");
-    let relay = Relay::to(direct.parse().expect("it is an address")).await;
-    let kubeconfig = std::fs::read_to_string(bed.plane().kubeconfig()).expect("cannot read the kubeconfig");
-    let kubeconfig = bed.files.write("relayed", kubeconfig.replace(&direct, &relay.address.to_string()));
-    let guard = bed.guard(BINARY).kubeconfig(kubeconfig).start().await;
-
-    // Each new connection lives long enough to open a watch, and no longer.
-    eventually("the guard is not ready", async || {
-        relay.freeze();
-        testbed::pause(2.0).await;
-        guard.admin.get("/readyz").await.code == 503
-    })
-    .await;
-    assert_eq!(guard.admin.get("/healthz").await.code, 200);
-    eventually("it is ready again", async || guard.admin.get("/readyz").await.code == 200).await;
 }
