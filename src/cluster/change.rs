@@ -126,7 +126,7 @@ pub fn edits(parser: &Parser, id: &ObjectId, old: &str, new: &str) -> serde_json
 /// Whether a port that the Service had is gone or leads elsewhere, or its NLB is gone.
 fn changes_ports(old: &Service, new: &Service) -> bool {
     let kept = |port: &ServicePort| {
-        let same = |it: &ServicePort| (&it.name, it.number, &it.target) == (&port.name, port.number, &port.target);
+        let same = |it: &ServicePort| ServicePort { app_protocol: port.app_protocol.clone(), ..it.clone() } == *port;
         new.ports.iter().any(same) && old.node_port(port).is_none_or(|node_port| new.node_port(port) == Some(node_port))
     };
     !old.ports.iter().all(kept) || (old.route.is_some() && new.route.is_none())

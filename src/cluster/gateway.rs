@@ -42,7 +42,7 @@ pub(super) fn route(document: &Document<'_>) -> Route {
         None => Ok(parents),
     });
     let parent = match parents {
-        Ok(parents) if parents.iter().all(turned_away) => Parent::Detached,
+        Ok(parents) if parents.iter().all(turned_away) && spec["useDefaultGateways"] != "All" => Parent::Detached,
         // A mesh needs no ReferenceGrant.
         Ok(parents) if parents.iter().all(|it| it["kind"] != "Service") => Parent::Gateway,
         Ok(_) => Parent::Attached,

@@ -55,8 +55,13 @@ pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
         || meta.finalizers.iter().any(|finalizer| finalizer.contains("aws"));
     let placed = [("group.name", ""), ("scheme", "internal"), ("target-type", "instance")];
     let placed = placed.map(|(name, usual)| (name, setting(name).cloned().unwrap_or_else(|| usual.into())));
+    let placed = placed.into_iter().chain(class.map(|class| ("the class", class))).map(|(key, it)| (key.into(), it));
+    let ports = match setting("listen-ports") {
+        Some(_) => listeners.unwrap_or_default(),
+        None => vec![if setting("certificate-arn").is_some() { 443 } else { 80 }],
+    };
     Route {
-        placement: placed.into_iter().chain(class.map(|class| ("the class", class))).collect(),
+        placement: placed.chain(ports.iter().map(|port| (format!("the listener {port}"), Name::default()))).collect(),
         uid: meta.uid.clone(),
         rules: Rule::numbered(rules),
         stacks: groups.map(Stack::IngressGroup).chain([Stack::Object(meta.id(Kind::Ingress))]).collect(),

@@ -23,13 +23,15 @@ pub(super) fn virtual_service(document: &Document<'_>) -> Route {
     }
     let gateways = items(&spec["gateways"]).iter().filter_map(Value::as_str).filter(|it| *it != "mesh");
     let gateways = gateways.map(|it| if it.contains('/') { it.into() } else { format!("{}/{it}", meta.namespace) });
+    let is_delegate = list(spec, "hosts").is_ok_and(<[Value]>::is_empty);
+    let places = gateways.map(|gateway| format!("the gateway {gateway}")).chain((!is_delegate).then(|| "hosts".into()));
     Route {
         uid: meta.uid.clone(),
         rules: Rule::numbered(rules),
         edited: meta.generation > 1,
         settings: meta.settings(),
-        parent: if list(spec, "hosts").is_ok_and(<[Value]>::is_empty) { Parent::Root } else { Parent::Attached },
-        placement: gateways.map(|gateway| (format!("the gateway {gateway}"), "")).collect(),
+        parent: if is_delegate { Parent::Root } else { Parent::Attached },
+        placement: places.map(|place| (place, "")).collect(),
         ..Route::default()
     }
 }

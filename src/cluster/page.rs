@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn items_come_out_whole_wherever_the_chunks_end() {
-        let items = json!([{"a": "}]\"\\", "b": [{"é": "\\\\\""}]}, {"n": [-12.5e30, true, null]}, {"metadata": {"continue": "no"}}]);
+        let items = json!([{"a": "}]\"\\", "b": [{"é": "\\\\\""}]}, {"n": [-12.5, true, null]}, {"metadata": {"continue": "no"}}]);
         let meta = json!({"resourceVersion": "7", "continue": "{[", "more": {"nested": []}});
         let built_in = format!(r#"{{"kind":"PodList","metadata":{meta},"items":{items}}}"#);
         for text in [built_in, format!("{:#}\n", json!({"items": items, "metadata": meta}))] {

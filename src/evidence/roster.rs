@@ -209,12 +209,30 @@ impl<'a> Roster<'a> {
         members
     }
 
+    /// Whether it is reached through its Service's first port, alone or among others.
+    pub(crate) fn has_first_port(&self) -> bool {
+        self.sources.iter().any(|source| source.routed_ports().next() == source.ports.first())
+    }
+
+    /// Whether it has a Ready pod behind a port with the number of one of `other`'s.
+    pub(crate) fn serves_a_port_of(&self, other: &Self) -> bool {
+        let theirs = |port: &&ServicePort| {
+            other.sources.iter().flat_map(Source::routed_ports).any(|it| it.number == port.number)
+        };
+        let shared: Vec<_> = self.sources.iter().flat_map(|source| source.ports).filter(theirs).collect();
+        self.members().iter().any(|it| it.pod.is_ready() && shared.iter().any(|port| port.on(it.pod).is_some()))
+    }
+
     /// A named port that keeps Ready pods with the right labels out of the backend.
     pub(crate) fn unresolved_port(&self) -> Option<&Name> {
-        self.sources.iter().find_map(|source| {
-            let mut picked = source.namespace.pods_selected_by(source.selector);
-            picked.find(|pod| pod.is_ready() && self.in_subset(pod) && !source.selects(pod))?;
-            source.routed_ports().find_map(|port| if let Port::Name(name) = &port.target { Some(name) } else { None })
-        })
+        let picked = self.sources.iter().flat_map(|source| source.namespace.pods_selected_by(source.selector));
+        picked.filter(|pod| pod.is_ready()).find_map(|pod| self.port_lacked_by(pod))
+    }
+
+    /// The named port that keeps a pod out of the backend, though it has the right labels.
+    pub(crate) fn port_lacked_by(&self, pod: &Pod) -> Option<&Name> {
+        let lacks = |it: &&Source<'_>| it.selector.selects(&pod.labels) && self.in_subset(pod) && !it.selects(pod);
+        let mut ports = self.sources.iter().filter(lacks).flat_map(Source::routed_ports);
+        ports.find_map(|port| if let Port::Name(name) = &port.target { Some(name) } else { None })
     }
 }

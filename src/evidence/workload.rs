@@ -103,6 +103,17 @@ impl Owner {
         }
     }
 
+    /// Whether its strategy lets the last old pod go before a new one serves.
+    pub(crate) fn permits_a_gap(&self) -> bool {
+        match &self.strategy {
+            Strategy::Recreate | Strategy::Rolling { .. } => {
+                !self.workload.paused && self.max_unavailable() >= self.workload.replicas
+            }
+            Strategy::Rollout(rollout) => rollout.basic_canary,
+            Strategy::Experiment => false,
+        }
+    }
+
     /// How many pods its strategy lets go before their replacements are there.
     pub fn max_unavailable(&self) -> u32 {
         let replicas = self.workload.replicas;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::owners::floor;
 use super::pods::{count, proven, setting_of, workload_of};
-use crate::evidence::{Aspect, BackendId, Evidence, Health, Member, ObjectId, Read, Roster, Share, Time};
+use crate::evidence::{Aspect, BackendId, Evidence, Health, Member, ObjectId, Read, Rollout, Roster, Share, Time};
 
 /// How long an admitted flip may take to be stored. Other webhooks get ten seconds by default.
 const TIME_TO_STORE: Duration = Duration::from_secs(12);
@@ -43,6 +43,9 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     let old = Member { pod, namespace: &id.namespace };
     let (settle, min_healthy) =
         (setting_of(evidence, old, |it| it.settle), setting_of(evidence, old, |it| it.min_healthy));
+    // `previewReplicaCount` may be below the floor, and the preview must not go on showing the old pods.
+    let is_preview = |rollout: &Rollout| rollout.blue_green && rollout.side_services.contains(&id.name);
+    let min_healthy = min_healthy.filter(|_| !namespace.rollout_naming(&id.name).is_some_and(|it| is_preview(it.2)));
     let replicas = workload_of(evidence, old).map_or(0, |workload| workload.replicas);
 
     let since = slices.iter().map(|slice| slice.created).min().unwrap_or(now);

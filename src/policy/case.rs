@@ -66,6 +66,10 @@ impl<'a> Case<'a> {
     /// Adds an object's keys, as further away than those added before.
     pub fn heed(&mut self, id: &ObjectId, settings: &'a Settings) {
         self.heed_lasting(id, settings);
+        self.heed_override_of(settings);
+    }
+
+    pub fn heed_override_of(&mut self, settings: &Settings) {
         self.overrides.extend(settings.allow_until());
     }
 
@@ -110,9 +114,10 @@ impl<'a> Case<'a> {
 
     /// Runs `judge`, and then drops the keys that it heeded.
     pub fn apart(&mut self, judge: impl FnOnce(&mut Self)) {
-        let heeded = self.keys.len();
+        let (keys, overrides) = (self.keys.len(), self.overrides.len());
         judge(self);
-        self.keys.truncate(heeded);
+        self.keys.truncate(keys);
+        self.overrides.truncate(overrides);
     }
 
     /// The nearest value of a lasting setting.

@@ -3,8 +3,8 @@
 
 use super::case::{Case, unavailable};
 use super::pods::count;
-use super::{Action, Count, Detail, Grounds, Intent, Missing, Reason, Verdict, Waiver, entrance};
-use crate::evidence::{Lane, Mode, Roster};
+use super::{Action, Count, Detail, Grounds, Intent, Missing, Reason, Verdict, Waiver, entrance, owners};
+use crate::evidence::{Lane, Member, Mode, Owner, Roster};
 
 /// Judges the rules for which `counts` holds. `waiver` is why the write must pass all the same.
 pub(super) fn judge<'a>(
@@ -33,8 +33,8 @@ pub(super) fn judge<'a>(
             unavailable(backend, mode)
         } else if shares.declared.is_none() {
             about(Action::Hold, Reason::TrafficLeaving)
-        } else if case.is_set(|keys| keys.allow_zero) {
-            Verdict::new(Action::Warn, Reason::Intended, mode).with(Detail::Intent(Intent::AllowZero))
+        } else if let Some(intent) = intent(case, roster, missing) {
+            Verdict::new(Action::Warn, Reason::Intended, mode).with(Detail::Intent(intent))
         } else {
             about(Action::Refuse, Reason::EmptyBackend)
         };
@@ -42,4 +42,55 @@ pub(super) fn judge<'a>(
         waiver.or(for_tests.then_some(Waiver::TestEntrance)).into_iter().for_each(|waiver| verdict.waive(waiver));
         case.find(verdict.on(Grounds::new(roster, lane, shares, Count { taken, ..Count::default() })));
     }
+}
+
+/// A write that waits for other pods may come with the template that makes them. If nothing would keep the old pods
+/// then, refusing only this half would leave the backend empty for good.
+fn intent(case: &Case<'_>, roster: &Roster<'_>, missing: &Missing) -> Option<Intent> {
+    if case.is_set(|keys| keys.allow_zero) {
+        return Some(Intent::AllowZero);
+    }
+    let permits_a_gap = |member: &Member<'_>| {
+        let namespace = case.evidence.namespace(member.namespace);
+        let owner = namespace.and_then(|it| it.owner_of(it.replica_set(member.pod.replica_set.as_ref()?)?));
+        owner.is_some_and(Owner::permits_a_gap)
+    };
+    let (awaits_pods, pods) = (matches!(missing, Missing::PodPort(_) | Missing::Pods(_)), ready(roster));
+    (awaits_pods && !case.is_exacting() && !pods.is_empty() && pods.iter().all(permits_a_gap))
+        .then_some(Intent::Strategy)
+}
+
+/// Judges by `strict` and `min-healthy` a write that leaves the backend the Ready pods in `kept`.
+pub(super) fn judge_loss<'a>(
+    case: &mut Case<'a>,
+    roster: &Roster<'a>,
+    (kept, replicas): (&[Member<'_>], u32),
+    waiver: Option<Waiver>,
+    counts: impl Fn(&Lane) -> bool,
+) {
+    let goes = |member: Member<'_>| member.pod.is_ready() && !kept.iter().any(|it| it.pod.uid == member.pod.uid);
+    let (taken, remaining) = (count(&roster.members(), goes), kept.len() as u32);
+    for (lane, shares) in roster.shares().filter(|(lane, shares)| counts(lane) && !shares.possible.is_none()) {
+        let needed = owners::floor(case.setting(|keys| keys.min_healthy), replicas, shares.indicated);
+        let reason = match (case.is_set(|keys| keys.strict), remaining < needed) {
+            _ if taken == 0 => continue,
+            (true, _) => Reason::Strict,
+            (false, true) => Reason::BelowFloor,
+            (false, false) => continue,
+        };
+        let mut verdict = Verdict::new(Action::Refuse, reason, case.mode_for(roster.backend, lane.route.as_ref()));
+        waiver.into_iter().for_each(|waiver| verdict.waive(waiver));
+        case.rest_on_backend(roster.backend);
+        case.find(verdict.on(Grounds::new(
+            roster,
+            lane,
+            shares,
+            Count { taken, remaining, needed, ..Count::default() },
+        )));
+    }
+}
+
+/// The Ready pods that a backend selects.
+pub(super) fn ready<'a>(roster: &Roster<'a>) -> Vec<Member<'a>> {
+    roster.members().into_iter().filter(|member| member.pod.is_ready() && roster.selects(*member)).collect()
 }

@@ -85,12 +85,19 @@ pub(super) fn judge(case: &mut Case<'_>, shift: &Shift<'_>) {
         case.apart(|case| {
             let replicas = owners::heed_backend(case, backend);
             let roster = Roster::new(evidence, backend, case.setting(|keys| keys.settle), case.now);
-            for roster in roster.through(&ports).by_port() {
+            for roster in by_port_in_use(roster.through(&ports), shift.losers) {
                 let old_endpoints = timer_only.then(|| old_endpoints(&roster, shift.losers)).flatten();
                 judge_backend(case, shift, &roster, (replicas, unbound, old_endpoints));
             }
         });
     }
+}
+
+/// A destination that names no port has every port of its Service, but requests move only on those that serve now.
+fn by_port_in_use<'a>(whole: Roster<'a>, losers: &[Roster<'a>]) -> Vec<Roster<'a>> {
+    let mut ports = whole.clone().by_port();
+    ports.retain(|port| losers.iter().any(|loser| loser.serves_a_port_of(port)));
+    if ports.is_empty() { vec![whole] } else { ports }
 }
 
 /// Proxies learn weights sooner than endpoints. That does no harm if the old endpoints are still the backend's, or

@@ -47,6 +47,10 @@ impl Verdict {
         };
         let moves_weight = grounds.route.as_ref() == Some(object) && pods.taken == 0;
         match (self.reason, &self.detail) {
+            (Reason::LastPods, Detail::Missing(Missing::PodPort(port))) => {
+                write!(f, "{takes} The new pods have no port named {port}, which is the Service's targetPort.")?;
+                advise(f, &"Name it in the pod template again, or give the Service the port's number.")
+            }
             (_, Detail::Missing(missing)) => {
                 match moves_weight {
                     true => write!(f, "{gains}, but {}.", lack(missing)),
@@ -74,8 +78,8 @@ impl Verdict {
             (_, Detail::Moved(fields)) => write!(
                 f,
                 "Changing {} takes {object} off the load balancer, gateway or target groups that serve it now. Requests \
-                 for {backend} will fail until the new ones are healthy and DNS points at them. To avoid that, create \
-                 a second route, and delete this one once the traffic has moved.",
+                 for {backend} will fail until the new ones are healthy, and DNS points at any new load balancer. To \
+                 avoid that, create a second route, and delete this one once the traffic has moved.",
                 clip(&fields.join(" and "), 200)
             ),
             (Reason::NoWeight, _) => write!(
@@ -129,7 +133,10 @@ impl Verdict {
             (Reason::Intended, Detail::Intent(intent)) => {
                 match moves_weight {
                     true => write!(f, "{gains}, which has no pod."),
-                    false => write!(f, "{takes} {traffic}"),
+                    false if matches!(object.kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout) => {
+                        write!(f, "{takes} {traffic}")
+                    }
+                    false => write!(f, "This drops {} of {backend}. {traffic}", plural(pods.taken, "serving pod")),
                 }?;
                 write!(f, " Requests may fail; this is taken as intended because {}.", purpose(*intent))
             }
@@ -355,10 +362,16 @@ fn lack(missing: &Missing) -> impl Display {
 fn remedy(missing: &Missing, moves_weight: bool) -> &'static str {
     match missing {
         Missing::PodPort(_) => {
-            "Take two steps: name the port in the pods first, and make this change once they are Ready."
+            "Take two steps: name the port in the pods first, and make this change once they are Ready. To rename a \
+             port, give targetPort its number meanwhile."
         }
         Missing::Pods(_) => "Take two steps: first bring those pods up, and then make this change.",
         Missing::Service => "Take two steps: first create the Service and its pods, and then send it traffic.",
+        Missing::NodePort => "Take two steps: first move the traffic to IP targets, and then make this change.",
+        Missing::Port(_) | Missing::Subset if !moves_weight => {
+            "Take two steps: first move the traffic off it, and then make this change. To rename it, add the new one \
+             beside it, and move the route to that."
+        }
         _ if moves_weight => "Take two steps: first create it, and then send it traffic.",
         _ => "Take two steps: first move the traffic off it, and then make this change.",
     }
@@ -372,6 +385,7 @@ fn purpose(intent: Intent) -> &'static str {
         Intent::OwnerAtZero => "its owner already wants no pods",
         Intent::Strategy => "its owner's strategy permits the gap",
         Intent::NoCanaryPods => "the Rollout's step asks for no canary pods",
+        Intent::PortDropped => "the new pods have dropped a port that the rule does not name",
         Intent::FlipFollows => "Argo does not steer this rule, and flips its stable Service only after this scale-down",
     }
 }

@@ -7,7 +7,7 @@ use super::pods::backends_near;
 use super::subject::Subject;
 use super::{Action, Count, Grounds, Reason, Verdict};
 use crate::evidence::{
-    Amount, Backend, BackendId, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, Share, Workload,
+    Amount, Backend, BackendId, Evidence, Kind, Labels, Mode, Name, Namespace, ObjectId, Pod, Share, Workload,
 };
 
 /// The owner of a pod's ReplicaSet, or that ReplicaSet if it has none.
@@ -31,6 +31,8 @@ fn behind<'a>(
         return [(service.beside(Kind::Rollout, name), &owner.workload)].into();
     }
     let pods = namespace.pods_selected_by(selector).filter(|pod| subset.is_none_or(|it| it.may_include(&pod.labels)));
+    let ports = namespace.service(&service.name).map_or(&[][..], |service| &service.ports);
+    let pods = pods.filter(|pod| ports.is_empty() || ports.iter().any(|port| port.on(pod).is_some()));
     let mut owners: Vec<_> = pods.filter_map(|pod| owner_of(namespace, pod)).collect();
     if owners.is_empty() {
         let (selector, subset) = (selector.without_hashes(), subset.map(Labels::without_hashes).unwrap_or_default());
@@ -41,19 +43,35 @@ fn behind<'a>(
     owners.into_iter().map(|(kind, name, workload)| (service.beside(kind, name), workload)).collect()
 }
 
-/// Heeds the keys of the workloads that a Service has with this selector. Returns the replicas that a need is of.
+/// Orders workloads by how much their keys ask of the guard.
+fn demands(workload: &Workload) -> impl Ord + use<> {
+    let keys = workload.settings.values();
+    let mode = match keys.and_then(|keys| keys.mode) {
+        Some(Mode::Off) => 0,
+        Some(Mode::Audit) => 1,
+        None => 2,
+        Some(Mode::Enforce) => 3,
+    };
+    let needs_pods = keys.is_none_or(|keys| keys.allow_zero != Some(true));
+    let exacting = keys.map(|keys| (keys.strict == Some(true), keys.min_healthy.is_some())).unwrap_or_default();
+    (mode, needs_pods, exacting, workload.replicas)
+}
+
+/// Heeds the workloads that a Service has with this selector: the keys of the most demanding, and the override of
+/// any. Returns the replicas that a need is of.
 pub(super) fn heed_behind(case: &mut Case<'_>, service: &ObjectId, selector: &Labels, subset: Option<&Labels>) -> u32 {
     let workloads = behind(case.evidence, service, selector, subset);
+    let strictest = workloads.iter().max_by_key(|(_, workload)| demands(workload));
+    strictest.into_iter().for_each(|(id, workload)| case.heed(id, &workload.settings));
     for (id, workload) in &workloads {
-        case.heed(id, &workload.settings);
+        case.heed_override_of(&workload.settings);
         case.rest_on(id.clone());
     }
     if service.namespace != case.change.object.namespace {
         let keys = case.evidence.namespace_settings(&service.namespace);
         keys.into_iter().for_each(|keys| case.heed(&service.its_namespace(), keys));
     }
-    let sets_floor = |workload: &Workload| workload.settings.values().is_some_and(|keys| keys.min_healthy.is_some());
-    workloads.into_values().max_by_key(|it| (sets_floor(it), it.replicas)).map_or(0, |it| it.replicas)
+    strictest.map_or(0, |(_, workload)| workload.replicas)
 }
 
 /// The same for every Service of a backend.

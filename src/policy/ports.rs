@@ -4,21 +4,28 @@
 use super::case::Case;
 use super::teardown::warn_in;
 use super::{Detail, Missing, Reason, Waiver, emptied, owners};
-use crate::evidence::{Backend, Kind, Lane, Name, Pod, Port, Roster, Service, ServicePort};
+use crate::evidence::{Backend, Kind, Lane, Member, Name, Pod, Port, Roster, Service, ServicePort};
+
+struct Edit<'a> {
+    old: &'a Service,
+    new: &'a Service,
+    /// Those of the workload behind the Service.
+    replicas: u32,
+    waiver: Option<Waiver>,
+}
 
 pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Service, new: &'a Service) {
     let (id, evidence) = (&case.change.object, case.evidence);
     if !case.is_stored() {
         return;
     }
-    let Some((namespace, stored)) = case.namespace().zip(evidence.service(id)) else { return };
+    let Some(stored) = evidence.service(id) else { return };
     case.heed_object(Some(&stored.settings));
-    owners::heed_behind(case, id, &old.selector, None);
+    let replicas = owners::heed_behind(case, id, &old.selector, None);
     if stored.deleting {
         return case.allow(Reason::Teardown);
     }
-    // Flagger writes its Services' ports before its routes and its pods, and stops at the first denial.
-    let waiver = namespace.canaries().any(|(_, canary)| canary.has_service(&id.name)).then_some(Waiver::Controller);
+    let edit = Edit { old, new, replicas, waiver: is_flaggers(case, new).then_some(Waiver::Controller) };
     for backend in evidence.backends_of(id).filter(|backend| backend.ended().is_none()) {
         case.allow(Reason::NoWorse);
         let mut spellings = backend.ports_of(id);
@@ -28,46 +35,65 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Service, new: &'a Service)
         spellings.sort();
         spellings.dedup();
         for spelling in &spellings {
-            judge_port(case, backend, (old, new), spelling, waiver, |lane| {
-                backend.group.is_some() || lane.ports.contains(spelling)
-            });
+            judge_port(case, backend, &edit, spelling, |lane| backend.group.is_some() || lane.ports.contains(spelling));
         }
         // A rule that names no port sends to whichever there are, so for it no port can go missing.
         let names_none =
             |lane: &Lane| if backend.group.is_some() { spellings.is_empty() } else { lane.ports.is_empty() };
         for spelling in old.ports.iter().map(|port| Port::Number(port.number)).filter(|it| new.port(it).is_some()) {
-            judge_port(case, backend, (old, new), &spelling, waiver, names_none);
+            judge_port(case, backend, &edit, &spelling, names_none);
+        }
+        let roster = case.roster(backend);
+        let changed = roster.with_selector(id, &new.selector).with_ports(id, &new.ports);
+        if let Some(name) = changed.unresolved_port().filter(|_| emptied::ready(&changed).is_empty()) {
+            emptied::judge(case, &roster, &Missing::PodPort(name.clone()), edit.waiver, names_none);
         }
     }
+}
+
+/// Flagger writes its Services' ports before its routes and its pods, and stops at the first denial. It gives all three
+/// the same ports, and begins with the canary Service.
+fn is_flaggers(case: &mut Case<'_>, new: &Service) -> bool {
+    let id = &case.change.object;
+    let mut canaries = case.namespace().into_iter().flat_map(|namespace| namespace.canaries());
+    let Some((_, canary)) = canaries.find(|(_, canary)| canary.has_service(&id.name)) else { return false };
+    let first = id.beside(Kind::Service, &format!("{}-canary", canary.apex).into());
+    case.rest_on(first.clone());
+    first == *id || case.evidence.service(&first).is_none_or(|it| new.ports.iter().all(|port| it.ports.contains(port)))
 }
 
 /// Judges one port, as the rules for which `names_it` holds spell it.
 fn judge_port<'a>(
     case: &mut Case<'a>,
     backend: &'a Backend,
-    (old, new): (&'a Service, &'a Service),
+    &Edit { old, new, replicas, waiver }: &Edit<'a>,
     spelling: &Port,
-    waiver: Option<Waiver>,
     names_it: impl Fn(&Lane) -> bool,
 ) {
     let id = &case.change.object;
     let Some(before) = old.port(spelling).filter(|_| backend.lanes.iter().any(&names_it)) else { return };
     let roster = case.roster(backend).through(std::slice::from_ref(spelling));
+    let after = new.ports.iter().find(|port| port.is(spelling) && port.protocol == before.protocol);
+    // An ExternalName Service need list no port.
+    let gone = after.is_none() && !new.ports.is_empty();
     // The listeners of the Service's own NLB are its ports, so dropping one is a deletion and not a mistake.
-    let dropped = |lane: &Lane| lane.route.as_ref() == Some(id) && (new.lacks(spelling) || new.route.is_none());
+    let dropped = |lane: &Lane| lane.route.as_ref() == Some(id) && (gone || new.route.is_none());
     warn_in(case, &roster, Reason::RoutedDelete, &Detail::Listener, |lane| names_it(lane) && dropped(lane));
     let stays = |lane: &Lane| names_it(lane) && !dropped(lane);
 
-    let Some(after) = new.port(spelling) else {
-        if new.lacks(spelling) {
+    let Some(after) = after else {
+        if gone {
             emptied::judge(case, &roster, &Missing::Port(spelling.clone()), waiver, stays);
         }
         return;
     };
     let instances = backend.group.is_some() && !roster.has_ip_targets();
     let changed = roster.with_selector(id, &new.selector).with_ports(id, &new.ports);
-    let keeps_a_pod = changed.members().into_iter().any(|member| member.pod.is_ready() && changed.selects(member));
-    if let Some(name) = changed.unresolved_port().filter(|_| !keeps_a_pod && after.target != before.target) {
+    let kept = emptied::ready(&changed);
+    if after.target != before.target && !kept.is_empty() {
+        emptied::judge_loss(case, &roster, (&kept, replicas), waiver, stays);
+    }
+    if let Some(name) = changed.unresolved_port().filter(|_| kept.is_empty() && after.target != before.target) {
         emptied::judge(case, &roster, &Missing::PodPort(name.clone()), waiver, stays);
     } else if instances && old.node_port(before).is_some() && new.node_port(after).is_none() {
         emptied::judge(case, &roster, &Missing::NodePort, waiver, stays);
@@ -90,7 +116,7 @@ pub(super) fn judge_rebind(case: &mut Case<'_>, service: &Name, port: Option<&Po
     let Some(backend) = evidence.bound(id).filter(|_| case.is_stored()) else { return };
     let Some(namespace) = case.namespace() else { return };
     case.heed_object(None);
-    owners::heed_backend(case, backend);
+    let replicas = owners::heed_backend(case, backend);
     case.rest_on(id.beside(Kind::Service, service));
     let roster = case.roster(backend);
     let group = backend.group.as_ref();
@@ -99,24 +125,29 @@ pub(super) fn judge_rebind(case: &mut Case<'_>, service: &Name, port: Option<&Po
     }
 
     let next = namespace.service(service);
-    let on =
-        |pod: &Pod| next.zip(port).and_then(|(service, port)| service.port(port)).is_none_or(|it| it.on(pod).is_some());
+    let next_port = next.zip(port).and_then(|(service, port)| service.port(port));
     let picked: Vec<_> = next
         .iter()
         .flat_map(|it| namespace.pods_selected_by(&it.selector))
-        .filter(|pod| pod.is_ready() && on(pod))
+        .filter(|pod| pod.is_ready() && next_port.is_none_or(|it| it.on(pod).is_some()))
+        .map(|pod| Member { pod, namespace: &id.namespace })
         .collect();
     let missing = match next {
         None => Some(Missing::Service),
         Some(next) if port.is_some_and(|port| next.lacks(port)) => port.cloned().map(Missing::Port),
         Some(next) => (picked.is_empty() && !next.selector.is_empty()).then(|| Missing::Pods(next.selector.clone())),
     };
-    let kept = |pod: &&Pod| roster.members().iter().any(|member| member.pod.uid == pod.uid);
+    let by_controller = group.is_some_and(|group| !group.is_hand_made()).then_some(Waiver::Controller);
     if let Some(missing) = missing {
-        let by_controller = group.is_some_and(|group| !group.is_hand_made()).then_some(Waiver::Controller);
         let preview = (case.change.preview && missing.is_an_object()).then_some(Waiver::Preview);
-        emptied::judge(case, &roster, &missing, by_controller.or(preview), |_| true);
-    } else if roster.has_ip_targets() && picked.iter().any(kept) {
+        return emptied::judge(case, &roster, &missing, by_controller.or(preview), |_| true);
+    }
+    if !picked.is_empty() {
+        emptied::judge_loss(case, &roster, (&picked, replicas), by_controller, |_| true);
+    }
+    let stays =
+        |it: &Member<'_>| roster.selects(*it) && roster.is_its_port(it.pod, next_port.and_then(|port| port.on(it.pod)));
+    if roster.has_ip_targets() && picked.iter().any(stays) {
         case.allow(Reason::CapacityRemains);
     } else {
         warn_in(case, &roster, Reason::ColdFlip, &Detail::NewTargets, |_| true);

@@ -3,7 +3,7 @@
 use super::case::{Case, unavailable};
 use super::pods::{Proven, backends_near, count, proven, split};
 use super::subject::Subject;
-use super::{Action, Count, Detail, Grounds, Intent, Need, Reason, Verdict, Waiver, entrance, unseen};
+use super::{Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, entrance, unseen};
 use crate::evidence::{Amount, Lag, Lane, Member, Mode, Roster, Share, Shares};
 
 /// The table. `share` is the possible share, or for a partial scale-down the most that there is a sign of.
@@ -88,7 +88,8 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
             let tally = tally(case, subject, &roster, to);
             let empties = tally.pods.remaining == 0 || !tally.pods.partial;
             for (lane, shares) in roster.shares() {
-                terms.intent = empties.then(|| subject.intent(case).or_else(|| subject.intent_in(lane))).flatten();
+                terms.intent =
+                    empties.then(|| subject.intent(case).or_else(|| subject.intent_in(case, &roster, lane))).flatten();
                 judge_lane(case, subject, &terms, (&roster, &tally), (lane, shares));
             }
         } else if emptied && roster.has_ip_targets() && roster.reads_health() && roster.fresh().is_none() {
@@ -203,7 +204,10 @@ fn judge_lane<'a>(
     };
     match verdict.reason {
         Reason::Intended => verdict.detail = terms.intent.map_or(Detail::None, Detail::Intent),
-        Reason::LastPods => verdict.detail = subject.drift(backend),
+        Reason::LastPods => {
+            let port = subject.dropped_port(case, roster).map(|name| Detail::Missing(Missing::PodPort(name)));
+            verdict.detail = port.unwrap_or_else(|| subject.drift(backend));
+        }
         _ => {}
     }
     if verdict.action > Action::Warn

@@ -1,11 +1,11 @@
 //! The workload that a scale-down is about, and what its controller means by it.
 
 use super::case::Case;
-use super::pods::active;
+use super::pods::{active, backends_near};
 use super::{Detail, Intent, Reason, Waiver};
 use crate::evidence::{
-    Backend, Kind, Labels, Lane, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Stage, Strategy,
-    Workload,
+    Backend, Kind, Labels, Lane, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Roster, Share, Stage,
+    Strategy, Workload,
 };
 
 pub(super) struct Subject<'a> {
@@ -125,11 +125,10 @@ impl<'a> Subject<'a> {
         }
         let superseded = self.is_superseded(replica_set);
         match &owner.strategy {
-            Strategy::Recreate | Strategy::Rolling { .. } if owner.workload.paused => None,
             Strategy::Recreate | Strategy::Rolling { .. } => {
                 // With Recreate, the new ReplicaSet exists only once the old one is empty.
                 let old = superseded || replica_set.workload.template_digest != owner.workload.template_digest;
-                (old && owner.max_unavailable() >= owner.workload.replicas).then_some(Intent::Strategy)
+                (old && owner.permits_a_gap()).then_some(Intent::Strategy)
             }
             Strategy::Rollout(rollout) => {
                 let stable = replica_set.rollout_hash == rollout.stable_hash;
@@ -146,14 +145,48 @@ impl<'a> Subject<'a> {
         self.namespace.replica_sets_of(&self.top.uid).any(|(_, it)| it.revision > replica_set.revision)
     }
 
-    /// Argo empties a dynamic stable ReplicaSet once its own rule sends it nothing. Any other rule gets pods again
-    /// only with the flip that comes after that.
-    pub fn intent_in(&self, lane: &Lane) -> Option<Intent> {
-        let (replica_set, rollout) = self.replica_set.zip(self.rollout())?;
+    /// The pods of the owner's later revisions.
+    fn successors(&self, case: &Case<'a>) -> Vec<Member<'a>> {
+        let later = |it: &ReplicaSet| self.replica_set.is_some_and(|own| it.revision > own.revision);
+        let revisions = self.namespace.replica_sets_of(&self.top.uid).filter(|(_, it)| later(it));
+        revisions.flat_map(|(name, _)| active(self.namespace, &case.change.object.namespace, name)).collect()
+    }
+
+    /// The intent that holds for one rule only.
+    pub fn intent_in(&self, case: &Case<'a>, roster: &Roster<'a>, lane: &Lane) -> Option<Intent> {
+        // A rule that names no port is taken to be there for the Service's first.
+        let unnamed = roster.backend.group.is_none() && lane.ports.is_empty() && !roster.has_first_port();
+        if unnamed && self.dropped_port(case, roster).is_some() {
+            return Some(Intent::PortDropped);
+        }
+        self.flip_follows(case, lane).then_some(Intent::FlipFollows)
+    }
+
+    /// Argo empties a dynamic stable ReplicaSet once its own rule sends everything to the canary. Any other rule gets
+    /// pods again only with the flip that comes after that.
+    fn flip_follows(&self, case: &Case<'a>, lane: &Lane) -> bool {
+        let Some((replica_set, rollout)) = self.replica_set.zip(self.rollout()) else { return false };
+        if !rollout.dynamic_stable_scale || rollout.aborted || replica_set.rollout_hash != rollout.stable_hash {
+            return false;
+        }
+        let successors = self.successors(case);
         let writes = |route: &ObjectId| rollout.routes.is_empty() || rollout.writes(route);
-        let steered = lane.width > 1 && lane.route.as_ref().is_some_and(writes);
-        let retiring = replica_set.rollout_hash == rollout.stable_hash && self.is_superseded(replica_set);
-        (rollout.dynamic_stable_scale && !rollout.aborted && retiring && !steered).then_some(Intent::FlipFollows)
+        let mut steered = Vec::new();
+        for backend in backends_near(case.evidence, &case.change.object.namespace, &successors, Vec::new()) {
+            let roster = case.roster(backend);
+            if successors.iter().any(|it| roster.selects(*it)) && !self.pods.iter().any(|it| roster.selects(*it)) {
+                steered.extend(roster.shares().filter(|(it, _)| it.width > 1 && it.route.as_ref().is_some_and(writes)));
+            }
+        }
+        let unseen_router = rollout.routes.is_empty() && steered.is_empty() && !successors.is_empty();
+        let moved = unseen_router || steered.iter().any(|(_, shares)| shares.declared == Share::ALL);
+        moved && !steered.iter().any(|(it, _)| (&it.route, &it.rule) == (&lane.route, &lane.rule))
+    }
+
+    /// A named `targetPort` that keeps the owner's new pods out of the backend.
+    pub fn dropped_port(&self, case: &Case<'a>, roster: &Roster<'a>) -> Option<Name> {
+        let mut up = self.successors(case).into_iter().filter(|member| member.pod.containers_ready);
+        up.find_map(|member| roster.port_lacked_by(member.pod).cloned())
     }
 
     /// The labels of a Service's selector that the owner's new pods lack.

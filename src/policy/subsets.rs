@@ -29,21 +29,22 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Subsets, new: &'a Subsets)
         let fallback = || evidence.definitions_of(service, name).into_iter().find(|it| it.0 != id).map(|it| it.1);
         let after = new.labels(name).filter(|_| new.covers(service)).or_else(fallback);
         case.apart(|case| {
-            owners::heed_backend(case, backend);
+            let replicas = owners::heed_backend(case, backend);
             case.allow(Reason::NoWorse);
             if after == Some(before) {
                 return;
             }
             let waiver = is_argos(case, name, before, after).then_some(Waiver::Controller);
             for roster in case.roster(backend).by_port() {
-                let keeps_a_pod = |labels: &'a Labels| {
-                    let changed = roster.with_subset(labels);
-                    !changed.is_visible() || changed.members().iter().any(|it| it.pod.is_ready())
+                let Some(labels) = after else {
+                    emptied::judge(case, &roster, &Missing::Subset, waiver, |_| true);
+                    continue;
                 };
-                match after {
-                    None => emptied::judge(case, &roster, &Missing::Subset, waiver, |_| true),
-                    Some(labels) if keeps_a_pod(labels) => {}
-                    Some(labels) => emptied::judge(case, &roster, &Missing::Pods(labels.clone()), waiver, |_| true),
+                let changed = roster.with_subset(labels);
+                match emptied::ready(&changed).as_slice() {
+                    _ if !changed.is_visible() => {}
+                    [] => emptied::judge(case, &roster, &Missing::Pods(labels.clone()), waiver, |_| true),
+                    kept => emptied::judge_loss(case, &roster, (kept, replicas), waiver, |_| true),
                 }
             }
         });
@@ -51,9 +52,10 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Subsets, new: &'a Subsets)
 }
 
 /// Argo changes a subset's hash before it has made the pods, and drops an Experiment's subset before its weight.
-fn is_argos(case: &Case<'_>, subset: &Name, before: &Labels, after: Option<&Labels>) -> bool {
+fn is_argos(case: &mut Case<'_>, subset: &Name, before: &Labels, after: Option<&Labels>) -> bool {
     if let Some(after) = after {
-        return after.get(ROLLOUT_HASH).is_some() && after.without_hashes() == before.without_hashes();
+        return after.get(ROLLOUT_HASH).is_some_and(|hash| !is_stale(case, subset, hash))
+            && after.without_hashes() == before.without_hashes();
     }
     let mut rollouts = case.namespace().into_iter().flat_map(|it| it.living_owners()).filter_map(|it| it.2.rollout());
     before.get(ROLLOUT_HASH).is_some()
@@ -61,4 +63,19 @@ fn is_argos(case: &Case<'_>, subset: &Name, before: &Labels, after: Option<&Labe
             rollout.writes(&case.change.object)
                 && [&rollout.stable_subset, &rollout.canary_subset].iter().all(|it| it.as_ref() != Some(subset))
         })
+}
+
+/// Argo gives its stable subset only the stable revision's hash, or the latest one's.
+fn is_stale(case: &mut Case<'_>, subset: &Name, hash: &Name) -> bool {
+    let (id, Some(namespace)) = (&case.change.object, case.namespace()) else { return false };
+    namespace.living_owners().any(|(kind, name, owner)| {
+        let rollout = owner.rollout().filter(|it| it.writes(id) && it.stable_subset.as_ref() == Some(subset));
+        let latest = namespace.replica_sets_of(&owner.workload.uid).map(|(_, it)| it).max_by_key(|it| it.revision);
+        rollout.is_some_and(|rollout| {
+            case.rest_on(id.beside(kind, name));
+            [rollout.stable_hash.as_ref(), latest.and_then(|it| it.rollout_hash.as_ref())]
+                .iter()
+                .all(|it| *it != Some(hash))
+        })
+    })
 }

@@ -218,6 +218,8 @@ pub enum Intent {
     NoCanaryPods,
     /// With `dynamicStableScale`, Argo empties the stable ReplicaSet first, and flips its Service afterwards.
     FlipFollows,
+    /// The new pods have dropped a port that no rule names.
+    PortDropped,
 }
 
 /// What the mutating webhook puts back.

@@ -1,8 +1,13 @@
 //! What ELBv2's target health says of a backend's pods.
 
+use std::time::Duration;
+
 use super::{Member, Roster};
 use crate::evidence::reading::is_active;
 use crate::evidence::{Group, Health, Pod, Targets, Time, Timing};
+
+/// How long a node may take to pass its checks once it has a Ready pod.
+const NODE_CHECKS: Duration = Duration::from_secs(300);
 
 /// How a pod stands in one reading.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +83,7 @@ impl<'a> Roster<'a> {
     }
 
     /// A bridge lists its pods with the ports that they had.
-    fn is_its_port(&self, pod: &Pod, port: Option<u16>) -> bool {
+    pub(crate) fn is_its_port(&self, pod: &Pod, port: Option<u16>) -> bool {
         self.sources.iter().any(|source| {
             source.reaches(pod, |own| port.is_none_or(|port| port == own))
                 || source.bridged.iter().any(|it| it.uid == pod.uid)
@@ -100,6 +105,8 @@ impl<'a> Roster<'a> {
             Some(Health::Unused) => Standing::Idle,
             Some(Health::Unhealthy) => Standing::Failing,
             Some(Health::Draining) if failing => Standing::Idle,
+            // Nodes are registered whatever pods they have, so one that stays absent is excluded.
+            None if self.node_targets && !self.joined_within(pod, self.settle) => Standing::Idle,
             Some(Health::Initial | Health::Draining) | None => Standing::OnItsWay,
         }
     }
@@ -123,10 +130,17 @@ impl<'a> Roster<'a> {
             // Its readiness gate follows.
             Standing::InUse => !pod.ready && self.ip_targets && self.health(pod) == Some(Health::Healthy),
             // A node fails its checks until it has had a Ready pod for a while.
-            Standing::Failing => self.node_targets && self.health(pod) == Some(Health::Unhealthy),
+            Standing::Failing => {
+                self.node_targets && self.health(pod) == Some(Health::Unhealthy) && self.joined_within(pod, NODE_CHECKS)
+            }
             Standing::Idle => false,
         };
         pod.containers_ready && !pod.terminating && reading.is_some_and(on_its_way) && self.selects(member)
+    }
+
+    /// Whether the pod, or the selector that picks it, is newer than this.
+    fn joined_within(&self, pod: &Pod, time: Duration) -> bool {
+        self.now < self.departures().map(|(_, departure)| departure.at).fold(pod.changed, Time::max) + time
     }
 
     /// Like a weight, a pod can go out and come back while the write that takes it out is still in flight.

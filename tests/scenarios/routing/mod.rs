@@ -16,6 +16,7 @@ macro_rules! side_by_side {
 
 mod attachment;
 mod blind_spots;
+mod bystanders;
 mod cases;
 mod delegates;
 mod destinations;
