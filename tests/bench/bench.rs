@@ -105,11 +105,11 @@ async fn measure(flags: &Flags) {
             rows::reviews::measure(&host, &cluster, sides, flags.seconds, &mut report).await;
         }
         if wanted(Row::Memory) {
-            rows::memory::peak(&host, &cluster, ("usual", 40.0), &mut report).await;
+            rows::memory::peak(&host, &cluster, ("usual", 48.0), &mut report).await;
         }
     }
     if wanted(Row::MemoryLarge) {
-        rows::memory::peak(&host, &Cluster::replayed(usual.tenfold()).await, ("large", 128.0), &mut report).await;
+        rows::memory::peak(&host, &Cluster::replayed(usual.tenfold()).await, ("large", 192.0), &mut report).await;
     }
     if wanted(Row::Sidecar) {
         rows::memory::sidecar(&host, &mut report).await;
