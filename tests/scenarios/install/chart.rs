@@ -92,7 +92,7 @@ async fn only_writes_that_matter_are_sent_to_the_guard() {
     eventually("the webhooks are loaded", async || was_sent(kube.scale(kind::REPLICA_SET, &set, 0).await)).await;
 
     for (kind, name, sent_below) in
-        [(kind::REPLICA_SET, &*set, 2), (kind::DEPLOYMENT, "web", 1), (kind::ROLLOUT, "web", 1)]
+        [(kind::REPLICA_SET, &*set, 2), (kind::DEPLOYMENT, "web", 2), (kind::ROLLOUT, "web", 1)]
     {
         for replicas in 0..4 {
             let patched = was_sent(kube.patch(kind, name, json!({"spec": {"replicas": replicas}})).await);
