@@ -66,7 +66,7 @@ async fn syncs_leave_flagger_alone(router: Kind) {
     bed.kube.scale(kind::DEPLOYMENT, &web.primary(), 0).await.assert_refused("last-pods");
 
     // The finalizer's revert has the same content as a sync.
-    bed.kube.delete(kind::CANARY, "web").await.assert_allowed();
+    bed.kube.delete(kind::CANARY, "web").await.assert_warned("routed-delete");
     web.scale_target(1).await.assert_allowed();
     bed.kube.rolled_out("web").await;
     assert_eq!(web.select("web").await.assert_allowed()["spec"]["selector"], json!({"app": "web"}));
