@@ -34,6 +34,9 @@ async fn a_namespace_is_deleted_with_a_hold_standing_in_it() {
     web.scale("v1", 0).await.assert_held("traffic-leaving");
 
     bed.kube.delete(kind::NAMESPACE, NAMESPACE).await.assert_allowed();
+    bed.kube.wait_until_gone(kind::REPLICA_SET, "web-v1").await;
+    // The Ingress keeps its finalizer until the stalled reconcile has ended.
+    bed.elb.rule_writes.resume();
     bed.kube.wait_until_gone(kind::NAMESPACE, NAMESPACE).await;
     assert_eq!(guard.admin.get("/readyz").await.code, 200);
 }

@@ -150,10 +150,10 @@ impl DataPlane {
             return Vec::new();
         };
         let eligible = |endpoint: &&Value| {
-            let pod = self.mirror.get(kind::POD, namespace, endpoint["targetRef"]["name"].text()).unwrap_or_default();
+            let pod = self.mirror.get(kind::POD, namespace, endpoint["targetRef"]["name"].text());
             endpoint["conditions"]["ready"] != false
                 && node.is_none_or(|node| endpoint["nodeName"] == node)
-                && pod.has_labels(labels)
+                && pod.is_some_and(|pod| pod.has_labels(labels))
         };
         let mut targets = Vec::new();
         for slice in slices {
