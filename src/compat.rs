@@ -1,8 +1,15 @@
 //! What an earlier release of the library offered, and nothing here uses any more. Each only passes its call on.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
-use crate::evidence::{Labels, Name};
+use crate::clock::now;
+use crate::cluster::lease::Ledger;
+use crate::cluster::{Api, Error};
+use crate::elb::{Reader, Source};
+use crate::engine::with_reservation;
+use crate::evidence::{Evidence, Labels, Name, Read, Reservation};
 
 /// `json` with nothing inside some objects and arrays. `keys` names them for each depth, from 1 on.
 #[deprecated = "`serde` skips what it is not asked for"]
@@ -28,5 +35,33 @@ impl Labels {
         let mut labels: Vec<_> = self.iter().cloned().collect();
         labels.iter_mut().for_each(|(key, _)| share(key));
         *self = labels.into_iter().collect();
+    }
+}
+
+impl Reader {
+    /// Has something read again if the last attempt was `every` ago.
+    #[deprecated = "`engine::Engine` chooses what to read next"]
+    pub fn warm(&self, read: &Read, source: &Source, every: Duration) {
+        self.ask(|readings| readings.warm(read, source, every, now()));
+    }
+
+    /// Has the stalest reading taken, if the sweep's share of the rate allows.
+    #[deprecated = "`engine::Engine` chooses what to read next"]
+    pub fn sweep(&self, evidence: &Evidence) {
+        self.ask(|readings| readings.sweep(evidence, now()));
+    }
+
+    #[deprecated = "`engine::Engine` chooses what to read next"]
+    pub fn forget_unbound(&self, evidence: &Evidence) {
+        self.ask(|readings| readings.forget_unbound(evidence));
+    }
+}
+
+impl Ledger {
+    /// Fails with 409 if another replica has written since the Lease was read.
+    #[deprecated = "`engine::Engine` makes reservations"]
+    pub async fn add(self, api: &Api, reservation: Reservation) -> Result<(), Error> {
+        let listed = with_reservation(self.reservations.clone(), reservation);
+        self.replace(api, &listed).await
     }
 }

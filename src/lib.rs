@@ -6,9 +6,10 @@
 //! cli       flags, wiring and the commands
 //! sidecar   the in-pod program
 //! server    TLS and HTTP: reviews in, responses out
-//! guard     judges a change, meets its needs, and keeps up holds, bridges, Events and metrics
+//! guard     the engine's driver: effects to calls, results to inputs; Events, metrics and status
 //! cluster   Kubernetes objects to facts and changes; the guard's own writes
-//! elb       ELBv2 readings to facts, within one rate limit
+//! elb       calls to ELBv2
+//! engine    reviews in flight, holds, bridges, reservations, and what to read next
 //! policy    the rules, one table a file
 //! evidence  what is known, built from facts
 //! ```
@@ -18,6 +19,7 @@ pub mod clock;
 pub mod cluster;
 mod compat;
 pub mod elb;
+pub mod engine;
 pub mod evidence;
 pub mod guard;
 pub mod policy;

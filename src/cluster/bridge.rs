@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::api::escape;
 use super::document::{items, labels, text};
 use super::{Api, Error, Meta, Parsed, Resource, parsed};
-use crate::evidence::{Bridge, BridgedPod, Kind, Labels, Object, ObjectId, Pod, PodUid, Service, ServicePort, Time};
+pub use crate::engine::Flip;
+use crate::evidence::{Bridge, BridgedPod, Kind, Object, ObjectId, Pod, PodUid, Time};
 
 pub(super) const SELECTOR: &str = "endpointslice.kubernetes.io/managed-by=kube-belay.io";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -56,18 +57,6 @@ pub(super) fn parse(json: &str) -> serde_json::Result<Parsed> {
 pub(super) fn slices_of(service: &ObjectId) -> String {
     let collection = Resource::of(Kind::EndpointSlice).path("v1", Some(&service.namespace));
     format!("{collection}?labelSelector={}", escape(&format!("{SELECTOR},{SERVICE_LABEL}={}", service.name)))
-}
-
-/// A flip that is about to be admitted.
-pub struct Flip {
-    pub id: ObjectId,
-    /// The Service as it is stored.
-    pub service: Service,
-    pub selector: Labels,
-    /// The ports as the write leaves them.
-    pub ports: Vec<ServicePort>,
-    pub pods: Vec<Pod>,
-    pub at: Time,
 }
 
 impl Flip {

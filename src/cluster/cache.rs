@@ -25,6 +25,7 @@ pub struct Cache {
     evidence: RwLock<Evidence>,
     watches: Mutex<[Progress; Kind::WATCHED.len()]>,
     advanced: Notify,
+    changed: Notify,
     loaded: OnceLock<Time>,
 }
 
@@ -68,6 +69,7 @@ impl Cache {
             evidence: RwLock::new(Evidence::new(timing)),
             watches: Mutex::default(),
             advanced: Notify::new(),
+            changed: Notify::new(),
             loaded: OnceLock::new(),
         }
     }
@@ -214,6 +216,11 @@ impl Cache {
         self.wait(|| self.watches.lock()[kind as usize].version >= version).await;
     }
 
+    /// Waits until a watch has moved since the last call. It serves one caller.
+    pub(crate) async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
     async fn wait(&self, done: impl Fn() -> bool) {
         loop {
             let advanced = self.advanced.notified();
@@ -269,6 +276,7 @@ impl Cache {
         }
         drop(watches);
         self.advanced.notify_waiters();
+        self.changed.notify_one();
     }
 
     /// Logs each cause once.

@@ -33,9 +33,7 @@ impl Ledger {
     }
 
     /// Fails with 409 if another replica has written since the Lease was read.
-    pub async fn add(mut self, api: &Api, reservation: Reservation) -> Result<(), Error> {
-        self.reservations.retain(|it| it.uid != reservation.uid || it.replicas < reservation.replicas);
-        self.reservations.push(reservation);
+    pub(crate) async fn replace(self, api: &Api, listed: &[Reservation]) -> Result<(), Error> {
         let (method, path) = match self.stored {
             Some(_) => (Method::PUT, format!("{}/{NAME}", self.path)),
             None => (Method::POST, self.path),
@@ -44,7 +42,7 @@ impl Ledger {
             let metadata = json!({ "name": NAME, "labels": { "app.kubernetes.io/managed-by": "kube-belay" } });
             json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata })
         });
-        lease["metadata"]["annotations"][ANNOTATION] = serde_json::to_string(&self.reservations)?.into();
+        lease["metadata"]["annotations"][ANNOTATION] = serde_json::to_string(listed)?.into();
         api.write(method, &path, &lease).await.map(drop)
     }
 }

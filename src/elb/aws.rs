@@ -1,7 +1,6 @@
 //! ELBv2 clients, one for each region and role, and errors that say what to do.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
@@ -16,9 +15,8 @@ use aws_sdk_elasticloadbalancingv2::config::{Builder, ConfigBag, Intercept, Runt
 use aws_sdk_elasticloadbalancingv2::error::{BoxError, ProvideErrorMetadata, SdkError};
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::engine::ElbCall;
 use crate::evidence::{Name, Role, clip, excerpt};
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -130,7 +128,7 @@ async fn load() -> SdkConfig {
         .region(region)
         // Retries have to go through the limiter.
         .retry_config(RetryConfig::disabled())
-        .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build())
+        .timeout_config(TimeoutConfig::builder().operation_timeout(ElbCall::TIMEOUT).build())
         .load()
         .await
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Guard;
 use crate::clock::now;
+use crate::engine::Input;
 use crate::evidence::{Evidence, Name, Time};
 use crate::policy::{Drain, Release, drain};
 
@@ -39,13 +40,13 @@ struct Asked {
 
 impl Guard {
     pub async fn drained(&self, uid: &str, query: DrainQuery) -> DrainAnswer {
-        if !self.cache.unready().is_empty() {
+        if !self.unready().is_empty() {
             return DrainAnswer::CannotTell;
         }
         let found = self.cache.evidence().pod_with_sidecar(uid).map(|(id, pod)| (id.clone(), pod.terminating));
         let Some((id, terminating)) = found else { return DrainAnswer::UnknownPod };
         // The kubelet may have seen a deletion that the cache has not.
-        let confirm = tokio::time::timeout(Duration::from_secs(1), self.cache.confirm(&self.api, &id));
+        let confirm = tokio::time::timeout(Duration::from_secs(1), self.cache.confirm(&self.calls.api, &id));
         if !terminating && !matches!(confirm.await, Ok(Ok(()))) {
             return DrainAnswer::CannotTell;
         }
@@ -64,7 +65,7 @@ impl Guard {
             Drain::Released(Release::Unguarded) => (DrainAnswer::Yes, Some("unguarded")),
             Drain::Waiting(reads) => {
                 // Warmed and not urged: however many pods ask, their group is read at one pace.
-                self.warm(&reads, Duration::ZERO, evidence);
+                self.tell(Input::Draining(reads));
                 (DrainAnswer::No, query.gave_up.then_some("no-evidence"))
             }
         };

@@ -11,7 +11,7 @@ use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Registry, histogram_opts
 use super::Guard;
 use crate::clock::now;
 use crate::cluster::Resource;
-use crate::evidence::{Evidence, Kind, Mode};
+use crate::evidence::{Kind, Mode};
 use crate::policy::{Reason, Verdict};
 
 const WAITS: [f64; 11] = [1.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1800.0];
@@ -89,14 +89,11 @@ impl Metrics {
         took.into_iter().for_each(|took| self.drain_time.with_label_values::<&str>(&[]).observe(took.as_secs_f64()));
     }
 
-    pub fn forget_gone_namespaces(&self, evidence: &Evidence) {
+    fn forget_namespaces(&self, is_gone: impl Fn(&str) -> bool) {
         for series in self.decisions.collect().iter().flat_map(|family| family.get_metric()) {
             let labels: std::collections::HashMap<_, _> =
                 series.get_label().iter().map(|it| (it.name(), it.value())).collect();
-            if labels
-                .get("namespace")
-                .is_some_and(|name| !name.is_empty() && evidence.namespace_settings(name).is_none())
-            {
+            if labels.get("namespace").is_some_and(|name| !name.is_empty() && is_gone(name)) {
                 drop(self.decisions.remove(&labels));
             }
         }
@@ -120,6 +117,18 @@ fn raise(gauges: &GaugeVec, labels: &[&str], value: f64) {
 }
 
 impl Guard {
+    /// Counts the drains that have ended unasked, and drops the series of namespaces that have gone, for ever.
+    pub(super) async fn keep_up_metrics(&self) {
+        self.cache.wait_until_loaded().await;
+        loop {
+            for _ in 0..30 {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.follow_drains(&self.cache.evidence(), now());
+            }
+            self.metrics.forget_namespaces(|name| self.cache.evidence().namespace_settings(name).is_none());
+        }
+    }
+
     pub fn gauges(&self) -> prometheus::Result<Vec<MetricFamily>> {
         let (gauges, now) = (Gauges::default(), now());
         let info = gauges.add("kube_belay_build_info", "The version and the default mode.", &["version", "mode"])?;
@@ -141,16 +150,16 @@ impl Guard {
             raise(&age, &labels, now.since(hold.since).as_secs_f64());
         }
 
-        let evidence = self.cache.evidence();
         let age =
             gauges.add("kube_belay_bridge_age_seconds", "How long a bridge has stood.", &["namespace", "service"])?;
         let mut bridged = std::collections::BTreeSet::new();
-        for (name, slice) in evidence.namespaces().flat_map(|(name, it)| it.bridges().map(move |it| (name, it.1))) {
-            raise(&age, &[name, &slice.service], now.since(slice.created).as_secs_f64());
-            bridged.insert((name, &slice.service));
-        }
+        self.visit_namespaces(|_, name, namespace| {
+            for (_, slice) in namespace.bridges() {
+                raise(&age, &[name, &slice.service], now.since(slice.created).as_secs_f64());
+                bridged.insert((name.clone(), slice.service.clone()));
+            }
+        });
         raise(&gauges.add("kube_belay_bridges", "Services that have a bridge.", &[])?, &[], bridged.len() as f64);
-        drop(evidence);
         Ok(gauges.0.gather())
     }
 }

@@ -1,42 +1,39 @@
-//! Judges a change, meets its needs, and keeps up what follows from a verdict: holds, bridges, Events and metrics.
+//! The engine's driver: it turns effects into calls and their results into inputs, and decides nothing. It also
+//! says what was decided, in Events, logs, metrics and `status`.
 
-mod audit;
-mod bridges;
+mod calls;
 mod drains;
-mod holds;
+mod driver;
 mod metrics;
-mod needs;
 mod recent;
-mod refresh;
 mod report;
 pub mod status;
+mod upkeep;
+mod visit;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::Registry;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use self::audit::Audit;
-pub use self::audit::AuditEntry;
+use self::calls::Calls;
 use self::drains::Drains;
 pub use self::drains::{DrainAnswer, DrainQuery};
-pub use self::holds::Hold;
-use self::holds::Holds;
+use self::driver::Message;
 use self::metrics::Metrics;
 use self::recent::Recent;
 use self::report::Reporter;
+pub use self::upkeep::Upkeep;
 use crate::clock::now;
-use crate::cluster::events::Event;
-use crate::cluster::{Api, Cache, Parser, Watcher};
-use crate::elb::{self, Reader};
-use crate::evidence::{Fact, Kind, Mode, Name, ObjectId, Timing};
+use crate::cluster::{Api, Cache, Parser};
+use crate::elb;
+use crate::engine::{Answer, Engine, Input, Settings, View};
+pub use crate::engine::{AuditEntry, HoldStatus as Hold};
+use crate::evidence::{Kind, Mode, Name, ObjectId, Time, Timing};
 use crate::policy::{Change, Policy, Verdict};
-
-/// How often holds, bridges and readings are looked after.
-const TICK: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -50,15 +47,16 @@ pub struct Guard {
     pub policy: Policy,
     pub parser: Parser,
     pub cache: Arc<Cache>,
-    api: Api,
-    reader: Arc<Reader>,
+    settings: Settings,
+    /// Only the driver's task steps it. Others lock it to copy out what it knows.
+    engine: Mutex<Engine>,
+    inbox: mpsc::UnboundedSender<Message>,
+    calls: Calls,
+    /// Why the evidence has stopped moving for good, if it has.
+    stopped: OnceLock<Name>,
     metrics: Metrics,
     reporter: Reporter,
-    holds: Holds,
-    audit: Mutex<Audit>,
     drains: Mutex<Drains>,
-    /// One reservation at a time, so that this replica never races itself for the Lease.
-    reserving: tokio::sync::Mutex<()>,
 }
 
 /// The verdict that stands on a write.
@@ -71,99 +69,92 @@ pub struct Decision {
     pub wants_conflict: bool,
 }
 
-/// The guard's work in the background. It ends only if a part of it has failed.
-pub struct Upkeep {
-    guard: Arc<Guard>,
-    events: mpsc::Receiver<Event>,
-}
-
 impl Guard {
     pub fn new(config: Config, api: Api, registry: &Registry) -> prometheus::Result<(Arc<Self>, Upkeep)> {
         let cache = Arc::new(Cache::new(config.timing));
-        let (sink, logged) = (cache.clone(), Recent::new(Duration::from_secs(600)));
-        let reader = Reader::new(config.aws, registry, move |fact| {
-            if let Fact::Unreadable { read, cause } = &fact
-                && logged.is_new(cause)
-            {
-                tracing::error!(target_group = %crate::evidence::clip(&read.group, 200), "cannot read ELBv2: {cause}");
-            }
-            sink.apply(fact);
-        })?;
-        let (reporter, events) = Reporter::new();
+        let settings =
+            Settings { policy: config.policy.clone(), aws_rate: config.aws.rate, aws_burst: config.aws.burst };
+        let elb = elb::Caller::new(&config.aws, registry)?;
+        let ((reporter, events), (inbox, messages)) = (Reporter::new(), mpsc::unbounded_channel());
         let guard = Arc::new(Self {
+            calls: Calls::new(api, elb, cache.clone(), config.policy.namespace.clone()),
             policy: config.policy,
             parser: config.parser,
             cache,
-            api,
-            reader,
+            engine: Mutex::new(Engine::new(settings.clone(), now())),
+            settings,
+            inbox,
+            stopped: OnceLock::new(),
             metrics: Metrics::new(registry)?,
             reporter,
-            holds: Holds::default(),
-            audit: Mutex::default(),
             drains: Mutex::default(),
-            reserving: tokio::sync::Mutex::default(),
         });
-        Ok((guard.clone(), Upkeep { guard, events }))
+        Ok((guard.clone(), Upkeep::new(guard, messages, events)))
     }
 
     /// Judges the changes in one write, and answers within `timeout`. Absent if there are none.
     pub async fn decide(&self, changes: Vec<Change>, timeout: Duration) -> Option<Decision> {
-        let started = Instant::now();
-        let mut worst: Option<(Change, Verdict)> = None;
-        // A flip comes first in a write and is judged last, so that a write that is denied gets no bridge.
-        for mut change in changes.into_iter().rev() {
-            let dry_run = change.dry_run;
-            change.dry_run |= worst.as_ref().is_some_and(|(_, verdict)| verdict.is_denial());
-            self.holds.recall(&mut change, &self.cache.evidence());
-            let verdict = self.judge(&mut change, started, timeout).await;
-            change.dry_run = dry_run;
-            if worst.as_ref().is_none_or(|(_, worst)| verdict.rank() > worst.rank()) {
-                worst = Some((change, verdict));
-            }
+        if changes.is_empty() {
+            return None;
         }
-        let (change, verdict) = worst?;
-        Some(self.conclude(change, verdict, started.elapsed()))
+        let started = Instant::now();
+        let answer = match self.with_view(|view| self.settings.answer_from_cache(changes, view, now())) {
+            Ok(answer) => {
+                answer.follow_up().into_iter().for_each(|input| self.tell(input));
+                answer
+            }
+            // Boxed, or every review would pay for the size of this future.
+            Err(changes) => Box::pin(self.ask_engine(changes, started, timeout)).await?,
+        };
+        Some(self.conclude(answer, started.elapsed()))
+    }
+
+    async fn ask_engine(&self, changes: Vec<Change>, started: Instant, timeout: Duration) -> Option<Answer> {
+        let (first, (reply, answer)) = (changes.first()?.clone(), oneshot::channel());
+        drop(self.inbox.send(Message::Review { changes, started, timeout, reply }));
+        // The engine answers sooner than this, unless it has failed.
+        if let Ok(Ok(answer)) = tokio::time::timeout_at(started + timeout.mul_f64(0.95), answer).await {
+            return Some(*answer);
+        }
+        let cause = self.stopped.get().cloned().unwrap_or(Name::new_static("its engine did not answer"));
+        let verdict = self.policy.judge_blind(&first, &cause, &self.cache.evidence(), now());
+        Some(Answer { change: first, verdict })
+    }
+
+    /// Nobody listens once the guard has stopped.
+    fn tell(&self, input: Input) {
+        drop(self.inbox.send(Message::Input(input)));
+    }
+
+    /// It holds the evidence's read lock meanwhile.
+    fn with_view<T>(&self, look: impl FnOnce(&View<'_>) -> T) -> T {
+        let (loaded_at, blind) = (self.cache.loaded_at(), self.stopped.get().cloned().or_else(|| self.cache.blind()));
+        look(&View { evidence: &self.cache.evidence(), loaded_at, blind })
+    }
+
+    /// One line for each reason why this replica should get no reviews.
+    pub(crate) fn unready(&self) -> Vec<String> {
+        self.stopped.get().map(Name::to_string).into_iter().chain(self.cache.unready()).collect()
+    }
+
+    /// The writes that are being denied now.
+    pub fn holds(&self) -> Vec<Hold> {
+        self.engine.lock().holds()
+    }
+
+    /// What this replica would have held, refused, bridged or kept since it started.
+    pub fn audit_summary(&self, now: Time) -> Vec<AuditEntry> {
+        self.engine.lock().audit_summary(now)
     }
 
     /// The mode in which pods are created in a namespace, and whether it has opted in to the sidecar.
     pub async fn injection(&self, namespace: &Name, timeout: Duration) -> (Mode, bool) {
         if self.cache.evidence().namespace_settings(namespace).is_none() {
             let id = ObjectId::new(Kind::Namespace, namespace.clone(), namespace.clone());
-            drop(tokio::time::timeout(timeout / 2, self.cache.confirm(&self.api, &id)).await);
+            drop(tokio::time::timeout(timeout / 2, self.cache.confirm(&self.calls.api, &id)).await);
         }
         let evidence = self.cache.evidence();
         let keys = evidence.namespace_settings(namespace).and_then(|settings| settings.values());
         (keys.and_then(|keys| keys.mode).unwrap_or(self.policy.mode), keys.and_then(|keys| keys.sidecar) == Some(true))
-    }
-
-    /// Drops what can no longer matter, so that memory and metric series level off.
-    async fn forget(&self) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(30)).await;
-            self.cache.apply(Fact::Tick(now()));
-            let evidence = self.cache.evidence();
-            self.reader.forget_unbound(&evidence);
-            self.metrics.forget_gone_namespaces(&evidence);
-            self.audit.lock().forget_gone(&evidence);
-        }
-    }
-}
-
-impl Upkeep {
-    pub async fn run(self) {
-        let Self { guard, events } = self;
-        let watcher = Watcher::new(guard.api.clone(), guard.cache.clone(), guard.parser.clone());
-        let look_after = async {
-            // Acting on a cache that is half loaded would take down bridges that are needed.
-            guard.cache.wait_until_loaded().await;
-            tracing::info!(mode = %guard.policy.mode, "ready");
-            tokio::join!(guard.keep_up_holds(), guard.keep_up_bridges(), guard.refresh(), guard.forget());
-        };
-        tokio::select! {
-            () = watcher.run() => {}
-            () = guard.reader.clone().run() => {}
-            () = guard.send_events(events) => {}
-            () = look_after => {}
-        }
     }
 }

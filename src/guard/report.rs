@@ -8,8 +8,9 @@ use tokio::sync::mpsc;
 use super::{Decision, Guard, Recent};
 use crate::clock::now;
 use crate::cluster::events::{self, Event};
-use crate::evidence::{Evidence, Kind, Mode, Name, ObjectId, clip, excerpt};
-use crate::policy::{Action, Change, Verdict};
+use crate::engine::{Answer, Report, workload_of};
+use crate::evidence::{Fact, Kind, Mode, Name, ObjectId, clip, excerpt};
+use crate::policy::{Action, Change, Trouble, Verdict, brief};
 
 /// Events that wait for the API server. Past this, they are dropped: the log has them too.
 const BACKLOG: usize = 256;
@@ -37,18 +38,8 @@ impl Reporter {
     }
 }
 
-/// The object that people look at: a ReplicaSet's owner, or else the object itself. Absent if it is not stored.
-pub(super) fn workload_of(id: &ObjectId, uid: &Name, evidence: &Evidence) -> Option<(ObjectId, Name)> {
-    evidence.is_stored(id, uid).then_some(())?;
-    let owner = evidence.replica_set(id).filter(|_| id.kind == Kind::ReplicaSet).and_then(|it| it.owner.as_ref());
-    Some(
-        owner
-            .map_or_else(|| (id.clone(), uid.clone()), |owner| (id.beside(owner.kind, &owner.name), owner.uid.clone())),
-    )
-}
-
 impl Guard {
-    pub(super) fn conclude(&self, change: Change, verdict: Verdict, took: Duration) -> Decision {
+    pub(super) fn conclude(&self, Answer { change, verdict }: Answer, took: Duration) -> Decision {
         let (evidence, now, object) = (self.cache.evidence(), now(), &change.object);
         let plain = verdict.action == Action::Allow;
         let message = if plain { String::new() } else { verdict.message(object, now) };
@@ -65,22 +56,58 @@ impl Guard {
         }
         self.metrics.decided(namespace, object.kind, &verdict, took);
         self.log(&change, &verdict, &message);
-        if !change.dry_run {
-            if let Some((about, uid)) = &workload {
-                for note in &verdict.notes {
-                    self.event((about, uid), note, (Action::Warn, "bad-setting"), || format!("kube-belay: {note}"));
-                }
-                if !plain {
-                    let key = (&object.name, verdict.mode);
-                    self.event((about, uid), key, (verdict.action, verdict.reason.as_str()), || message.clone());
-                }
-                if verdict.mode == Mode::Audit && verdict.action > Action::Warn {
-                    self.audit.lock().record(about, &change, &verdict, &message, now);
-                }
+        if let Some((about, uid)) = workload.as_ref().filter(|_| !change.dry_run) {
+            for note in &verdict.notes {
+                self.event((about, uid), note, (Action::Warn, "bad-setting"), || format!("kube-belay: {note}"));
             }
-            self.holds.record(change, workload.is_some().then_some(&verdict), now);
+            if !plain {
+                let key = (&object.name, verdict.mode);
+                self.event((about, uid), key, (verdict.action, verdict.reason.as_str()), || message.clone());
+            }
         }
         Decision { verdict, message, wants_conflict }
+    }
+
+    pub(super) fn report(&self, report: Report) {
+        match report {
+            Report::Released { object, held_for } => tracing::info!(%object, held_for = brief(held_for), "released"),
+            Report::HoldEnded { object, mode, reason, lasted } => {
+                self.metrics.hold_ended(mode, reason, lasted);
+                if mode == Mode::Audit {
+                    let (reason, seconds) = (reason.as_str(), lasted.as_secs_f64());
+                    tracing::info!(%object, reason, mode = "audit", seconds, "the hold would have lasted {}", brief(lasted));
+                }
+            }
+            Report::BridgeRemoved { service, stood_for } => {
+                tracing::info!(object = %service, stood_for = brief(stood_for), "bridge removed");
+            }
+            Report::BridgeTrouble { service, trouble } => self.report_trouble(&service, &trouble),
+            Report::Failed { what, error } => self.reporter.complain(what, &error),
+        }
+    }
+
+    /// On the Service, and on the Rollout that names it.
+    fn report_trouble(&self, service: &ObjectId, trouble: &Trouble) {
+        let (reason, failing) = match trouble {
+            Trouble::Waiting { unhealthy, .. } => ("bridge-waiting", *unhealthy > 0),
+            Trouble::Ignored { .. } => ("bridge-ignored", true),
+        };
+        let evidence = self.cache.evidence();
+        let Some((namespace, uid)) = evidence.namespace(&service.namespace).zip(evidence.uid(service)) else { return };
+        let rollout = namespace.rollout_naming(&service.name);
+        let rollout = rollout.map(|(name, owner, _)| (service.beside(Kind::Rollout, name), &owner.workload.uid));
+        for (about, uid) in rollout.into_iter().chain([(service.clone(), uid)]) {
+            self.event((&about, uid), (&service.name, failing), (Action::Warn, reason), || trouble.message(service));
+        }
+    }
+
+    /// Logs a reading that failed, once for each cause.
+    pub(super) fn note_unreadable(&self, fact: &Fact) {
+        if let Fact::Unreadable { read, cause } = fact
+            && self.reporter.complaints.is_new(cause)
+        {
+            tracing::error!(target_group = %clip(&read.group, 200), "cannot read ELBv2: {cause}");
+        }
     }
 
     fn log(&self, change: &Change, verdict: &Verdict, message: &str) {
@@ -126,9 +153,9 @@ impl Guard {
         }
     }
 
-    pub(super) async fn send_events(&self, mut queue: mpsc::Receiver<Event>) {
+    pub(super) async fn send_events(&self, queue: &mut mpsc::Receiver<Event>) {
         while let Some(event) = queue.recv().await {
-            if let Err(error) = events::create(&self.api, &event).await {
+            if let Err(error) = events::create(&self.calls.api, &event).await {
                 self.reporter.complain("cannot create an Event", &error);
             }
         }

@@ -3,7 +3,7 @@
 
 mod routes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -109,14 +109,16 @@ impl std::fmt::Display for Reference {
 /// Every object that has `kube-belay.io/` keys.
 pub fn configured(evidence: &Evidence) -> impl Iterator<Item = (ObjectId, &Values)> {
     let ids = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Pod).flat_map(|kind| evidence.ids(kind));
-    ids.filter_map(|id| {
-        let settings = match id.kind {
-            Kind::Namespace => evidence.namespace_settings(&id.name),
-            Kind::Service => evidence.service(&id).map(|it| &it.settings),
-            _ => evidence.workload(&id).map(|it| &it.settings).or_else(|| evidence.route(&id).map(|it| &it.settings)),
-        };
-        Some((id, settings?.values()?))
-    })
+    ids.filter_map(|id| keys_of(&id, evidence).map(|keys| (id, keys)))
+}
+
+fn keys_of<'a>(id: &ObjectId, evidence: &'a Evidence) -> Option<&'a Values> {
+    let settings = match id.kind {
+        Kind::Namespace => evidence.namespace_settings(&id.name),
+        Kind::Service => evidence.service(id).map(|it| &it.settings),
+        _ => evidence.workload(id).map(|it| &it.settings).or_else(|| evidence.route(id).map(|it| &it.settings)),
+    };
+    settings?.values()
 }
 
 impl Guard {
@@ -129,7 +131,7 @@ impl Guard {
             version: env!("CARGO_PKG_VERSION").into(),
             mode: self.policy.mode.as_str().into(),
             watching_seconds: now.since(self.cache.loaded_at().unwrap_or(now)).as_secs(),
-            problems: self.cache.unready(),
+            problems: self.unready(),
         };
         let holds = self.holds().into_iter().filter(|hold| wanted(&hold.change.object)).filter_map(|hold| {
             let verdict = hold.verdict?;
@@ -158,49 +160,55 @@ impl Guard {
                 message: entry.message,
             });
         let (holds, audit) = (holds.collect(), audit.collect());
+        let (routes, bridges) = (self.route_views(wanted, now), self.bridge_views(wanted, now));
+        let (overrides, cannot_see) = (self.override_views(wanted, now), self.cache.cannot_see());
+        Snapshot { replicas: vec![replica], routes, holds, bridges, overrides, audit, cannot_see }
+    }
 
-        let evidence = self.cache.evidence();
-        let overrides = configured(&evidence).filter_map(|(id, keys)| {
-            let until = keys.allow_until.filter(|until| now < *until && *until <= now + LONGEST_OVERRIDE)?;
+    fn override_views(&self, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<OverrideView> {
+        let mut views = Vec::new();
+        let mut add = |evidence: &Evidence, id: &ObjectId| {
+            let until = keys_of(id, evidence).and_then(|keys| keys.allow_until);
+            let Some(until) = until.filter(|until| now < *until && *until <= now + LONGEST_OVERRIDE) else { return };
             let cluster_wide = id.kind == Kind::Namespace && id.name == self.policy.namespace;
-            let ends_in_seconds = until.since(now).as_secs();
-            (cluster_wide || wanted(&id)).then(|| OverrideView { object: (&id).into(), cluster_wide, ends_in_seconds })
-        });
-        let mut overrides: Vec<_> = overrides.collect();
-        overrides.sort_by(|a, b| a.object.cmp(&b.object));
-        let (routes, bridges) = (routes::tree(&evidence, wanted, now), bridges(&evidence, wanted, now));
-        Snapshot {
-            replicas: vec![replica],
-            routes,
-            holds,
-            bridges,
-            overrides,
-            audit,
-            cannot_see: self.cache.cannot_see(),
+            if cluster_wide || wanted(id) {
+                views.push(OverrideView {
+                    object: id.into(),
+                    cluster_wide,
+                    ends_in_seconds: until.since(now).as_secs(),
+                });
+            }
+        };
+        for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::Pod) {
+            let ids: Vec<_> = self.cache.evidence().ids(kind).collect();
+            self.visit(&ids, &mut add);
         }
+        views.sort_by(|a, b| a.object.cmp(&b.object));
+        views
     }
-}
 
-fn bridges(evidence: &Evidence, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<BridgeView> {
-    let mut slices: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (name, namespace) in evidence.namespaces() {
-        for (_, slice) in namespace.bridges() {
-            slices.entry(ObjectId::new(Kind::Service, name.clone(), slice.service.clone())).or_default().push(slice);
-        }
+    fn bridge_views(&self, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<BridgeView> {
+        let mut views = BTreeMap::new();
+        self.visit_namespaces(|evidence, name, namespace| {
+            let services =
+                namespace.bridges().map(|(_, it)| ObjectId::new(Kind::Service, name.clone(), it.service.clone()));
+            for service in services.filter(&wanted) {
+                let slices = || namespace.bridges_of(&service.name).map(|(_, slice)| slice);
+                let pods: BTreeSet<_> = slices().flat_map(|it| &it.pods).map(|it| it.name.clone()).collect();
+                let view = BridgeView {
+                    service: (&service).into(),
+                    age_seconds: slices().map(|slice| now.since(slice.created).as_secs()).max().unwrap_or(0),
+                    pods: pods.into_iter().collect(),
+                    trouble: match bridge_state(&service, evidence, now) {
+                        BridgeState::Needed { trouble, .. } => trouble.map(|trouble| trouble.message(&service)),
+                        BridgeState::Finished => None,
+                    },
+                };
+                views.insert(service, view);
+            }
+        });
+        views.into_values().collect()
     }
-    let views = slices.into_iter().filter(|(service, _)| wanted(service)).map(|(service, slices)| {
-        let pods: std::collections::BTreeSet<_> = slices.iter().flat_map(|it| &it.pods).map(|it| &it.name).collect();
-        BridgeView {
-            service: (&service).into(),
-            age_seconds: slices.iter().map(|slice| now.since(slice.created).as_secs()).max().unwrap_or(0),
-            pods: pods.into_iter().cloned().collect(),
-            trouble: match bridge_state(&service, evidence, now) {
-                BridgeState::Needed { trouble, .. } => trouble.map(|trouble| trouble.message(&service)),
-                _ => None,
-            },
-        }
-    });
-    views.collect()
 }
 
 impl Snapshot {

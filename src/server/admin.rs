@@ -17,15 +17,21 @@ pub fn router(guard: Arc<Guard>, registry: Registry) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async move || readiness(&ready)))
-        .route("/metrics", get(async move || metrics(&guard, &registry)))
+        .route("/metrics", get(async move || scrape(guard, registry).await))
 }
 
 /// AWS plays no part: a replica that cannot read it still has verdicts to give.
 fn readiness(guard: &Guard) -> Response {
-    match guard.cache.unready().as_slice() {
+    match guard.unready().as_slice() {
         [] => "ok\n".into_response(),
         lines => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready:\n{}\n", lines.join("\n"))).into_response(),
     }
+}
+
+/// It visits every routed pod, which must not hold up a thread that reviews run on.
+async fn scrape(guard: Arc<Guard>, registry: Registry) -> Response {
+    let response = tokio::task::spawn_blocking(move || metrics(&guard, &registry)).await;
+    response.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
 fn metrics(guard: &Guard, registry: &Registry) -> Response {

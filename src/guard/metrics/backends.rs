@@ -27,16 +27,15 @@ type Values = [Option<f64>; GAUGES.len()];
 impl Guard {
     /// The text, a piece at a time.
     pub fn backend_gauges(&self) -> impl Iterator<Item = String> + use<> {
-        let (evidence, now, mut series) = (self.cache.evidence(), now(), BTreeMap::<String, Values>::new());
-        for backend in evidence.backends() {
-            let roster = Roster::new(&evidence, backend, None, now);
-            let Some(labels) = labels(backend).filter(|_| roster.is_worth_showing()) else { continue };
+        let (now, mut series) = (now(), BTreeMap::<String, Values>::new());
+        self.visit_backends(|evidence, backend| {
+            let roster = Roster::new(evidence, backend, None, now);
+            let Some(labels) = labels(backend).filter(|_| roster.is_worth_showing()) else { return };
             // Two backends may share their labels, as when names are cut short. The larger value then stands.
             for (known, value) in series.entry(labels).or_default().iter_mut().zip(values(backend, &roster, now)) {
                 *known = value.into_iter().chain(*known).reduce(f64::max);
             }
-        }
-        drop(evidence);
+        });
 
         let series = Vec::from_iter(series);
         let pieces = series.len().div_ceil(LINES_IN_A_PIECE).max(1);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Reference;
 use crate::evidence::{Aspect, Backend, Evidence, Health, Lag, Member, Name, ObjectId, Roster, Router, Shares, Time};
+use crate::guard::Guard;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RouteView {
@@ -87,42 +88,44 @@ impl Traffic {
     }
 }
 
-/// The backends whose route or Service is `wanted`. Routes that the cluster declares come first.
-pub(super) fn tree(evidence: &Evidence, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<RouteView> {
-    let mut routes: BTreeMap<_, BTreeMap<Name, Vec<BackendView>>> = BTreeMap::new();
-    for backend in evidence.backends().filter(|it| it.services.iter().chain(it.routes()).any(&wanted)) {
-        let roster = Roster::new(evidence, backend, None, now);
-        if !roster.is_worth_showing() {
-            continue;
-        }
-        let (group, pods) = (backend.group.as_ref(), pods(evidence, backend, &roster));
-        let sent = |what| group.and_then(|group| group.stamp(what)).map(|stamp| stamp.sent);
-        let error = group.and_then(|group| group.rules_error.as_ref().or(group.health_error.as_ref()));
-        for (lane, mut shares) in backend.shares(roster.settle, now) {
-            if backend.is_cold(now) {
-                shares.possible = shares.indicated;
+impl Guard {
+    /// The backends whose route or Service is `wanted`. Routes that the cluster declares come first.
+    pub(super) fn route_views(&self, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<RouteView> {
+        let mut routes: BTreeMap<_, BTreeMap<Name, Vec<BackendView>>> = BTreeMap::new();
+        self.visit_backends(|evidence, backend| {
+            let roster = Roster::new(evidence, backend, None, now);
+            if !backend.services.iter().chain(backend.routes()).any(&wanted) || !roster.is_worth_showing() {
+                return;
             }
-            let route = lane.route.as_ref().map(Reference::from);
-            routes.entry((route.is_none(), route)).or_default().entry(lane.rule.clone()).or_default().push(
-                BackendView {
-                    backend: backend.id.to_string(),
-                    services: backend.services.iter().map(Reference::from).collect(),
-                    traffic: Traffic::new(backend.router(), &shares, sent(Aspect::Rules), now),
-                    health_age_seconds: sent(Aspect::Health).map(|at| now.since(at).as_secs()),
-                    problem: lane.unparsable.as_ref().or(error).cloned(),
-                    pods: pods.clone(),
-                },
-            );
-        }
+            let (group, pods) = (backend.group.as_ref(), pods(evidence, backend, &roster));
+            let sent = |what| group.and_then(|group| group.stamp(what)).map(|stamp| stamp.sent);
+            let error = group.and_then(|group| group.rules_error.as_ref().or(group.health_error.as_ref()));
+            for (lane, mut shares) in backend.shares(roster.settle, now) {
+                if backend.is_cold(now) {
+                    shares.possible = shares.indicated;
+                }
+                let route = lane.route.as_ref().map(Reference::from);
+                routes.entry((route.is_none(), route)).or_default().entry(lane.rule.clone()).or_default().push(
+                    BackendView {
+                        backend: backend.id.to_string(),
+                        services: backend.services.iter().map(Reference::from).collect(),
+                        traffic: Traffic::new(backend.router(), &shares, sent(Aspect::Rules), now),
+                        health_age_seconds: sent(Aspect::Health).map(|at| now.since(at).as_secs()),
+                        problem: lane.unparsable.as_ref().or(error).cloned(),
+                        pods: pods.clone(),
+                    },
+                );
+            }
+        });
+        let rule = |(rule, mut backends): (Name, Vec<BackendView>)| {
+            backends.sort_by(|a, b| (&a.services, &a.backend).cmp(&(&b.services, &b.backend)));
+            RuleView { rule, backends }
+        };
+        routes
+            .into_iter()
+            .map(|((_, route), rules)| RouteView { route, rules: rules.into_iter().map(rule).collect() })
+            .collect()
     }
-    let rule = |(rule, mut backends): (Name, Vec<BackendView>)| {
-        backends.sort_by(|a, b| (&a.services, &a.backend).cmp(&(&b.services, &b.backend)));
-        RuleView { rule, backends }
-    };
-    routes
-        .into_iter()
-        .map(|((_, route), rules)| RouteView { route, rules: rules.into_iter().map(rule).collect() })
-        .collect()
 }
 
 fn pods(evidence: &Evidence, backend: &Backend, roster: &Roster<'_>) -> Vec<PodView> {

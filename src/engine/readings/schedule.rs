@@ -1,11 +1,13 @@
-//! Which ELBv2 reading is taken next. It owns no socket and no clock.
+//! Which ELBv2 reading is taken next.
 //!
 //! A group's rules are read by walking its whole load balancer, which serves every group on it at once.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Limiter, Source};
+use super::Source;
+use super::limiter::Limiter;
+use crate::engine::context::NEVER;
 use crate::evidence::{Aspect, Name, Read, Time};
 
 /// The share of the rate that the sweep may use.
@@ -15,6 +17,10 @@ const SWEEP_GAP: Duration = Duration::from_secs(10);
 /// The share of the burst that is left for readings that a write is waiting for.
 const RESERVE: f64 = 0.4;
 const MAX_IN_FLIGHT: usize = 16;
+/// Once other calls succeed, a failure speaks for its reading no longer than this.
+const FAILURE_STANDS: Duration = Duration::from_secs(15);
+
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -50,6 +56,7 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Done,
+    /// It is waiting for the limiter or for its answer, and nothing says that AWS will fail it.
     Pending,
     /// The last attempt failed, and the next one is under way.
     Retrying,
@@ -88,6 +95,8 @@ pub struct Schedule {
     promised: u32,
     /// When each namespace was last served.
     turns: HashMap<Name, Time>,
+    /// When any reading was last delivered.
+    worked: Time,
 }
 
 impl Schedule {
@@ -96,14 +105,15 @@ impl Schedule {
             limiter: Limiter::new(rate, burst.into(), now),
             sweep: Limiter::new(rate * SWEEP_SHARE, f64::from(burst) * (1.0 - RESERVE), now),
             pace: Duration::from_secs_f64((3.0 / rate).clamp(0.5, 60.0)),
-            slots: HashMap::new(),
+            slots: HashMap::default(),
             wanted: BTreeSet::new(),
-            locations: HashMap::new(),
-            costs: HashMap::new(),
+            locations: HashMap::default(),
+            costs: HashMap::default(),
             walking: Vec::new(),
             in_flight: 0,
             promised: 0,
-            turns: HashMap::new(),
+            turns: HashMap::default(),
+            worked: Time::default(),
         }
     }
 
@@ -124,7 +134,8 @@ impl Schedule {
         let status = match slot.failures {
             0 => Status::Pending,
             _ if now < slot.retry_at => Status::Failed,
-            _ => Status::Retrying,
+            _ if now < slot.retry_at + FAILURE_STANDS || self.worked < slot.attempted => Status::Retrying,
+            _ => Status::Pending,
         };
         if !(slot.running && slot.attempted >= since) {
             self.want(read, source, priority, now);
@@ -132,26 +143,32 @@ impl Schedule {
         status
     }
 
-    /// Asks for one more reading, `every` so long after the last.
-    pub fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) {
+    /// Asks for one more reading if the last was `every` so long ago. If not, returns when it will have been.
+    pub fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
         let slot = self.slots.entry(read.clone()).or_default();
-        if !slot.running && now >= slot.attempted + every.max(self.pace) {
+        let due = slot.attempted + every.max(self.pace);
+        if now < due {
+            return due;
+        }
+        if !slot.running {
             self.want(read, source, Priority::Hot, now);
         }
+        NEVER
     }
 
-    pub fn sweep_is_due(&mut self, now: Time) -> bool {
+    /// When the sweep's share of the rate allows another reading. Absent while its last has yet to start.
+    pub fn sweep_may_read(&mut self, now: Time) -> Option<Time> {
         let busy = self.wanted.iter().any(|read| matches!(self.slots[read].want, Some((Priority::Sweep, _))));
-        !busy && self.sweep.wait_for(1.0, now).is_none()
+        (!busy).then(|| now + self.sweep.wait_for(1.0, now).unwrap_or_default())
     }
 
-    /// The reading that has waited longest, if any has waited long enough. Rules come before health.
-    pub fn stalest(&self, reads: impl Iterator<Item = Read>, now: Time) -> Option<Read> {
+    /// The reading that has waited longest, and when it will have waited long enough. Rules come before health.
+    pub fn stalest(&self, reads: impl Iterator<Item = Read>) -> Option<(Read, Time)> {
         let idle = reads.filter_map(|read| match self.slots.get(&read) {
             Some(slot) if slot.running || slot.want.is_some() => None,
             slot => Some((slot.map_or(Time::default(), |slot| slot.attempted), read.what, read)),
         });
-        idle.min().filter(|(attempted, ..)| now >= *attempted + SWEEP_GAP).map(|(.., read)| read)
+        idle.min().map(|(attempted, _, read)| (read, attempted + SWEEP_GAP))
     }
 
     pub fn sweep(&mut self, read: &Read, source: &Source, now: Time) {
@@ -168,9 +185,10 @@ impl Schedule {
         }
     }
 
-    /// The job to start now, or how long to wait unless something else happens.
-    pub fn next(&mut self, now: Time) -> Result<Job, Duration> {
-        let idle = Duration::from_millis(250);
+    /// The job to start now, or when to ask again unless something is wanted or ends before.
+    pub fn next(&mut self, now: Time) -> Result<Job, Time> {
+        let retries = self.wanted.iter().filter_map(|read| Some(self.slots[read].want?.1)).filter(|due| now < *due);
+        let idle = retries.fold(NEVER, Time::min);
         let ready = self.wanted.iter().filter_map(|read| {
             let slot = &self.slots[read];
             let (priority, due) = slot.want.filter(|(_, due)| *due <= now && !slot.running)?;
@@ -185,7 +203,7 @@ impl Schedule {
             return Err(idle);
         }
         if let Some(wait) = self.limiter.wait_for(tokens, now) {
-            return Err(wait.min(idle));
+            return Err(idle.min(now + wait));
         }
 
         let mut reads = vec![read.clone()];
@@ -234,6 +252,7 @@ impl Schedule {
     }
 
     pub fn delivered(&mut self, read: Read, sent: Time) {
+        self.worked = self.worked.max(sent);
         let slot = self.slots.entry(read.clone()).or_default();
         (slot.succeeded, slot.attempted) = (slot.succeeded.max(sent), slot.attempted.max(sent));
         (slot.failures, slot.retry_at) = (0, Time::default());
@@ -363,6 +382,19 @@ mod tests {
         assert_eq!(schedule.urge(&bad, &from("shop"), Urgent, T0, T0), Status::Failed);
         assert!(schedule.next(T0).is_err());
         assert_eq!(schedule.next(T0 + Duration::from_secs(1)).unwrap().task, Task::Locate);
+    }
+
+    #[test]
+    fn an_old_failure_stops_counting_once_other_readings_succeed() {
+        let (mut schedule, bad) = (Schedule::new(1.0, 10, T0), read("bad", Aspect::Health));
+        schedule.urge(&bad, &from("shop"), Urgent, T0, T0);
+        let job = schedule.next(T0).unwrap();
+        schedule.end(&job);
+        schedule.failed(&job, T0);
+        let later = T0 + Duration::from_secs(60);
+        assert_eq!(schedule.urge(&bad, &from("shop"), Urgent, later, later), Status::Retrying);
+        schedule.delivered(read("good", Aspect::Health), later);
+        assert_eq!(schedule.urge(&bad, &from("shop"), Urgent, later, later), Status::Pending);
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! What audit mode would have done, summed up for each workload, with how long each hold would have lasted.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Guard;
-use crate::evidence::{Evidence, Mode, ObjectId, Time};
-use crate::policy::{Action, Change, Reason, Verdict, brief, still_waiting};
+use super::Report;
+use super::context::{Context, NEVER};
+use crate::evidence::{Evidence, Kind, Mode, Name, ObjectId, Time};
+use crate::policy::{Action, Change, Reason, Verdict, still_waiting};
 
 const MAX_ENTRIES: usize = 4096;
 /// A wait that has not ended by then is counted as this long.
@@ -31,13 +32,14 @@ struct Wait {
     workload: ObjectId,
     verdict: Verdict,
     since: Time,
+    look_at: Time,
 }
 
 #[derive(Default)]
 pub(super) struct Audit {
     entries: BTreeMap<Key, AuditEntry>,
     /// By the object written. Later writes to it would not have come while the first was held.
-    waits: HashMap<ObjectId, Wait>,
+    waits: BTreeMap<ObjectId, Wait>,
 }
 
 impl Wait {
@@ -50,7 +52,7 @@ impl Wait {
 }
 
 impl Audit {
-    pub fn record(&mut self, workload: &ObjectId, change: &Change, verdict: &Verdict, message: &str, now: Time) {
+    pub fn record(&mut self, workload: &ObjectId, change: &Change, verdict: &Verdict, now: Time) {
         let (action, reason) = (verdict.action, verdict.reason);
         let key = (workload.clone(), action, reason);
         if self.entries.len() >= MAX_ENTRIES && !self.entries.contains_key(&key) {
@@ -61,10 +63,10 @@ impl Audit {
             let (total, longest, message) = Default::default();
             AuditEntry { workload: workload.clone(), action, reason, count: 0, total, longest, last: now, message }
         });
-        (entry.count, entry.last, entry.message) = (entry.count + 1, now, message.into());
+        (entry.count, entry.last, entry.message) = (entry.count + 1, now, verdict.message(&change.object, now));
 
         if action == Action::Hold {
-            let new = || Wait { workload: workload.clone(), verdict: verdict.clone(), since: now };
+            let new = || Wait { workload: workload.clone(), verdict: verdict.clone(), since: now, look_at: now };
             let wait = self.waits.entry(change.object.clone()).or_insert_with(new);
             // A hold on the last pods takes over from one that would have lapsed.
             if wait.verdict.reason == reason {
@@ -76,32 +78,45 @@ impl Audit {
     pub fn forget_gone(&mut self, evidence: &Evidence) {
         self.entries.retain(|(workload, ..), _| evidence.has(workload));
     }
-}
 
-impl Guard {
-    /// What this replica would have held, refused, bridged or kept since it started.
-    pub fn audit_summary(&self, now: Time) -> Vec<AuditEntry> {
-        let audit = self.audit.lock();
-        let mut entries = audit.entries.clone();
-        audit.waits.values().for_each(|wait| wait.add_to(&mut entries, now));
+    pub fn summary(&self, now: Time) -> Vec<AuditEntry> {
+        let mut entries = self.entries.clone();
+        self.waits.values().for_each(|wait| wait.add_to(&mut entries, now));
         entries.into_values().collect()
     }
 
-    pub(super) fn follow_audit(&self, evidence: &Evidence, now: Time) {
-        let Audit { entries, waits } = &mut *self.audit.lock();
+    pub fn due(&self) -> Time {
+        self.waits.values().map(|wait| wait.look_at).fold(NEVER, Time::min)
+    }
+
+    /// Looks at the waits that are due, and at all if the evidence has `changed`.
+    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+        let (Self { entries, waits }, now) = (self, cx.now);
         waits.retain(|object, wait| {
+            if !changed && now < wait.look_at {
+                return true;
+            }
             let (lasted, reason) = (now.since(wait.since), wait.verdict.reason);
             let partial = wait.verdict.grounds.as_ref().is_some_and(|grounds| grounds.pods.partial);
-            let limit = if partial { self.policy.max_hold } else { LONGEST_WAIT };
-            if let Some(reads) = still_waiting(&wait.verdict, wait.since, evidence, now).filter(|_| lasted < limit) {
-                self.warm(&reads, lasted / 30, evidence);
+            let limit = wait.since + if partial { cx.policy.max_hold } else { LONGEST_WAIT };
+            if let Some(reads) = still_waiting(&wait.verdict, wait.since, cx.evidence(), now).filter(|_| now < limit) {
+                // Nothing says when such a wait will end, and its length is the point, so it is looked at often.
+                wait.look_at = cx.warm(&reads, lasted / 30).min(now + super::LOOK_GAP);
                 return true;
             }
             wait.add_to(entries, now);
-            self.metrics.hold_ended(Mode::Audit, reason, lasted);
-            let (name, seconds) = (reason.as_str(), lasted.as_secs_f64());
-            tracing::info!(%object, reason = name, mode = "audit", seconds, "the hold would have lasted {}", brief(lasted));
+            cx.report(Report::HoldEnded { object: object.clone(), mode: Mode::Audit, reason, lasted });
             false
         });
     }
+}
+
+/// The object that people look at: a ReplicaSet's owner, or else the object itself. Absent if it is not stored.
+pub(crate) fn workload_of(id: &ObjectId, uid: &Name, evidence: &Evidence) -> Option<(ObjectId, Name)> {
+    evidence.is_stored(id, uid).then_some(())?;
+    let owner = evidence.replica_set(id).filter(|_| id.kind == Kind::ReplicaSet).and_then(|it| it.owner.as_ref());
+    Some(
+        owner
+            .map_or_else(|| (id.clone(), uid.clone()), |owner| (id.beside(owner.kind, &owner.name), owner.uid.clone())),
+    )
 }

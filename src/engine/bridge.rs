@@ -1,0 +1,199 @@
+//! A bridge that stands. It follows its pods, and is taken down when it has done its work. Its slices hold all that
+//! is known of it, so every replica looks after every bridge, and the API server lets one of them win.
+//!
+//! ```text
+//! Standing ──its pods have changed───────────────────────▶ Writing ──▶ Resting ──▶ Standing
+//!     ╰──a slice is to go──▶ Confirming ──and still is────────▲
+//! ```
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::context::{Asker, Context, NEVER};
+use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
+use crate::evidence::{Bridge, BridgedPod, Kind, Namespace, ObjectId, Time};
+use crate::policy::{BridgeState, bridge_state};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Standing {
+        look_at: Time,
+    },
+    /// A cache that is behind would show the flip as never stored.
+    Confirming,
+    /// `removes` is when the bridge was built, if these calls take all of it down.
+    Writing {
+        calls: usize,
+        failed: bool,
+        removes: Option<Time>,
+    },
+    /// The watch is given a moment to bring the writes back.
+    Resting {
+        until: Time,
+    },
+    Gone,
+}
+
+enum Event {
+    Replied(Result<ApiReply, ApiError>),
+    /// The evidence has changed, or time has passed.
+    Look,
+}
+
+/// By Service.
+#[derive(Default)]
+pub(super) struct Bridges(BTreeMap<ObjectId, State>);
+
+impl Bridges {
+    pub fn due(&self) -> Time {
+        self.0.values().map(State::due).fold(NEVER, Time::min)
+    }
+
+    pub fn replied(&mut self, service: &ObjectId, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
+        if let Some(state) = self.0.get_mut(service) {
+            *state = state.step(service, Event::Replied(result), cx);
+        }
+    }
+
+    /// Looks at those that are due, and at all if the evidence has `changed`.
+    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+        for (name, namespace) in cx.evidence().namespaces().take_while(|_| changed) {
+            for (_, slice) in namespace.bridges() {
+                let service = ObjectId::new(Kind::Service, name.clone(), slice.service.clone());
+                self.0.entry(service).or_insert(State::Standing { look_at: cx.now });
+            }
+        }
+        self.0.retain(|service, state| {
+            if changed || state.due() <= cx.now {
+                *state = state.step(service, Event::Look, cx);
+            }
+            *state != State::Gone
+        });
+    }
+}
+
+impl State {
+    fn due(&self) -> Time {
+        match *self {
+            Self::Standing { look_at: at } | Self::Resting { until: at } => at,
+            Self::Confirming | Self::Writing { .. } | Self::Gone => NEVER,
+        }
+    }
+
+    fn step(self, service: &ObjectId, event: Event, cx: &mut Context<'_>) -> Self {
+        match (self, event) {
+            (Self::Resting { until }, Event::Look) if cx.now < until => self,
+            (Self::Standing { .. } | Self::Resting { .. }, Event::Look) => match Plan::new(service, cx) {
+                None => Self::Gone,
+                Some(plan) if plan.edits.iter().any(|edit| edit.pods.is_empty()) => {
+                    let (asker, call) = (Asker::Bridge(service.clone()), ApiCall::Confirm(service.clone()));
+                    cx.call(asker, call, cx.now + CALL_TIMEOUT);
+                    Self::Confirming
+                }
+                Some(plan) => plan.carry_out(service, cx),
+            },
+            (Self::Confirming, Event::Replied(Ok(_))) => {
+                Plan::new(service, cx).map_or(Self::Gone, |plan| plan.carry_out(service, cx))
+            }
+            (Self::Confirming, Event::Replied(Err(error))) => {
+                complain(&error, cx);
+                Self::Resting { until: cx.now + REST_AFTER_FAILURE }
+            }
+            (Self::Writing { calls, failed, removes }, Event::Replied(result)) => {
+                let failed = result.inspect_err(|error| complain(error, cx)).is_err() || failed;
+                match (calls - 1, removes) {
+                    (0, _) if failed => Self::Resting { until: cx.now + REST_AFTER_FAILURE },
+                    (0, built) => {
+                        let stood_for = built.map(|built| cx.now.since(built));
+                        let removed =
+                            stood_for.map(|stood_for| Report::BridgeRemoved { service: service.clone(), stood_for });
+                        removed.into_iter().for_each(|report| cx.report(report));
+                        Self::Resting { until: cx.now + LOOK_GAP }
+                    }
+                    (calls, removes) => Self::Writing { calls, failed, removes },
+                }
+            }
+            (Self::Confirming | Self::Writing { .. } | Self::Gone, Event::Look) => self,
+            (Self::Standing { .. } | Self::Resting { .. } | Self::Gone, Event::Replied(_)) => self,
+        }
+    }
+}
+
+/// It is no fault that another replica was faster, or that another flip has come.
+fn complain(error: &ApiError, cx: &mut Context<'_>) {
+    if !error.is_overtaken() {
+        cx.complain("cannot update a bridge", error);
+    }
+}
+
+/// What is to become of a Service's slices.
+struct Plan<'a> {
+    edits: Vec<Edit<'a>>,
+    slices: usize,
+    look_at: Time,
+}
+
+/// A slice, and the pods that it should list from now on.
+struct Edit<'a> {
+    id: ObjectId,
+    seen: &'a Bridge,
+    pods: Vec<BridgedPod>,
+}
+
+impl<'a> Plan<'a> {
+    /// Also keeps the readings coming that will show when the bridge can go. Absent if it has gone.
+    fn new(service: &ObjectId, cx: &mut Context<'a>) -> Option<Self> {
+        let namespace = cx.evidence().namespace(&service.namespace)?;
+        let slices = || namespace.bridges_of(&service.name);
+        let age = cx.now.since(slices().map(|(_, slice)| slice.flipped).max()?);
+        let (state, mut look_at) = (bridge_state(service, cx.evidence(), cx.now), cx.in_a_while(age));
+        let finished = state == BridgeState::Finished;
+        if let BridgeState::Needed { reads, trouble } = state {
+            look_at = look_at.min(cx.warm(&reads, (age / 30).min(Duration::from_secs(10))));
+            trouble
+                .into_iter()
+                .for_each(|trouble| cx.report(Report::BridgeTrouble { service: service.clone(), trouble }));
+        }
+        let edits = slices().filter_map(|(name, seen)| {
+            let pods = if finished { Vec::new() } else { living(seen, namespace) };
+            (pods.is_empty() || pods != seen.pods).then(|| Edit {
+                id: service.beside(Kind::EndpointSlice, name),
+                seen,
+                pods,
+            })
+        });
+        Some(Self { edits: edits.collect(), slices: slices().count(), look_at })
+    }
+
+    fn carry_out(self, service: &ObjectId, cx: &mut Context<'_>) -> State {
+        let calls = self.edits.len();
+        let removes_all = calls == self.slices && self.edits.iter().all(|edit| edit.pods.is_empty());
+        let removes = self.edits.iter().map(|edit| edit.seen.created).min().filter(|_| removes_all);
+        for Edit { id, seen, pods } in self.edits {
+            let seen = Box::new(seen.clone());
+            let call = if pods.is_empty() {
+                ApiCall::DeleteSlice { id, seen }
+            } else {
+                ApiCall::UpdateSlice { id, seen, pods }
+            };
+            cx.call(Asker::Bridge(service.clone()), call, cx.now + CALL_TIMEOUT);
+        }
+        if calls == 0 {
+            State::Standing { look_at: self.look_at }
+        } else {
+            State::Writing { calls, failed: false, removes }
+        }
+    }
+}
+
+/// The listed pods that still have their address, with their present readiness.
+fn living(slice: &Bridge, namespace: &Namespace) -> Vec<BridgedPod> {
+    let alive = slice.pods.iter().filter_map(|listed| {
+        let pod = namespace.pod(&listed.name).filter(|pod| pod.uid == listed.uid && !pod.terminating)?;
+        pod.addresses().any(|ip| ip == listed.ip).then(|| BridgedPod { ready: pod.ready, ..listed.clone() })
+    });
+    alive.collect()
+}

@@ -1,0 +1,123 @@
+//! What the engine asks of its driver.
+
+use std::time::Duration;
+
+use super::context::Asker;
+use super::{ApiError, ElbCall, JobId, ReviewId};
+use crate::evidence::{
+    Bridge, BridgedPod, Fact, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod, Reservation, Service, ServicePort,
+    Time,
+};
+use crate::policy::{Change, Reason, Trouble, Verdict};
+
+#[derive(Debug)]
+pub enum Effect {
+    Answer {
+        review: ReviewId,
+        answer: Box<Answer>,
+    },
+    /// Call the API server. The result must come back by `by`, as [`ApiError::timed_out`] if need be.
+    Api {
+        ticket: Ticket,
+        call: ApiCall,
+        by: Time,
+    },
+    /// Call ELBv2, once and at once: the limiter has been asked. A result must come back.
+    Elb {
+        job: JobId,
+        call: ElbCall,
+    },
+    /// Put this in the evidence, before the next input.
+    Learn(Fact),
+    Report(Report),
+}
+
+/// The verdict that stands on a write, and the change that it is about.
+#[derive(Debug)]
+pub struct Answer {
+    pub change: Change,
+    pub verdict: Verdict,
+}
+
+/// Goes back with the result of a call, and tells the engine what was waiting for it.
+#[derive(Debug)]
+pub struct Ticket(pub(super) Asker);
+
+#[derive(Debug)]
+pub enum ApiCall {
+    /// Wait until the cache is as new as the API server's copy of this object.
+    Confirm(ObjectId),
+    /// The same for the slices of this Service's bridge.
+    ConfirmBridge(ObjectId),
+    /// Wait until a kind's watch has delivered this resource version.
+    AwaitVersion {
+        kind: Kind,
+        version: u64,
+    },
+    /// Set or remove a ReplicaSet's held label and hold record. Any change to them wakes its controller.
+    Label {
+        object: ObjectId,
+        uid: Name,
+        held: bool,
+        record: Option<HoldRecord>,
+    },
+    ReadLease,
+    /// Replace what the Lease lists. It fails with 409 if the Lease has changed since the latest `ReadLease`.
+    WriteLease(Vec<Reservation>),
+    /// Have the Service's bridge list these pods too, and rest on this flip.
+    BuildBridge(Box<Flip>),
+    /// Cut a slice down to these pods. It fails with 409 if the slice is no longer as `seen`.
+    UpdateSlice {
+        id: ObjectId,
+        seen: Box<Bridge>,
+        pods: Vec<BridgedPod>,
+    },
+    /// It fails with 409 if the slice is no longer as `seen`.
+    DeleteSlice {
+        id: ObjectId,
+        seen: Box<Bridge>,
+    },
+}
+
+/// A flip that is about to be admitted.
+#[derive(Debug)]
+pub struct Flip {
+    pub id: ObjectId,
+    /// The Service as it is stored.
+    pub service: Service,
+    pub selector: Labels,
+    /// The ports as the write leaves them.
+    pub ports: Vec<ServicePort>,
+    pub pods: Vec<Pod>,
+    pub at: Time,
+}
+
+/// For logs, Events and metrics. Nothing depends on whether it is heard.
+#[derive(Debug)]
+pub enum Report {
+    /// A held ReplicaSet would pass now, and its controller is being woken.
+    Released {
+        object: ObjectId,
+        held_for: Duration,
+    },
+    /// In audit mode, the hold would have ended.
+    HoldEnded {
+        object: ObjectId,
+        mode: Mode,
+        reason: Reason,
+        lasted: Duration,
+    },
+    BridgeRemoved {
+        service: ObjectId,
+        stood_for: Duration,
+    },
+    /// It is repeated for as long as the trouble lasts.
+    BridgeTrouble {
+        service: ObjectId,
+        trouble: Trouble,
+    },
+    Failed {
+        what: &'static str,
+        error: ApiError,
+    },
+}

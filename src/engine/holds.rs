@@ -1,0 +1,92 @@
+//! Every hold that this replica knows of: those that it made, and those that it found on ReplicaSets.
+
+use std::collections::BTreeMap;
+
+use super::context::{Context, NEVER};
+use super::hold::{Event, Hold, record_of};
+use super::{ApiError, ApiReply, HoldStatus, ReviewId};
+use crate::evidence::{Kind, Name, ObjectId, Time};
+use crate::policy::{Change, Verdict, Write};
+
+#[derive(Default)]
+pub(super) struct Holds(BTreeMap<ObjectId, Hold>);
+
+impl Holds {
+    pub fn due(&self) -> Time {
+        self.0.values().map(Hold::due).fold(NEVER, Time::min)
+    }
+
+    pub fn active(&self) -> Vec<HoldStatus> {
+        self.0.values().filter_map(Hold::status).collect()
+    }
+
+    /// Tells a change whether it has been denied before, here or by another replica.
+    pub fn recall(&mut self, change: &mut Change, cx: &Context<'_>) {
+        let stored = cx.evidence().replica_set(&change.object).filter(|_| change.object.kind == Kind::ReplicaSet);
+        // In a cache that is behind, the record may be about the step before.
+        let record = stored.and_then(record_of).filter(|record| match change.write {
+            Write::Scale { from, .. } => from == record.from,
+            _ => true,
+        });
+        let hold = self.0.get_mut(&change.object).filter(|hold| hold.is_about(change));
+        change.denied_since =
+            record.map(|record| record.since).into_iter().chain(hold.as_ref().map(|it| it.since())).min();
+        change.checked = hold.is_some_and(|hold| hold.is_asked_too_often(cx.now));
+    }
+
+    /// Returns whether the review has to wait for the ReplicaSet's label.
+    pub fn denied(&mut self, change: &Change, verdict: &Verdict, review: ReviewId, cx: &mut Context<'_>) -> bool {
+        if self.0.get(&change.object).is_some_and(|hold| !hold.is_about(change)) {
+            self.step(&change.object, Event::Replaced, cx);
+        }
+        let new = || Hold::new(change.clone(), change.denied_since.unwrap_or(cx.now));
+        let hold = self.0.entry(change.object.clone()).or_insert_with(new);
+        hold.step(Event::Denied { change, verdict, review }, cx);
+        hold.is_labelling_for(review)
+    }
+
+    pub fn admitted(&mut self, object: &ObjectId, uid: &Name, cx: &mut Context<'_>) {
+        self.step(object, Event::Admitted { uid }, cx);
+    }
+
+    pub fn replied(
+        &mut self,
+        object: &ObjectId,
+        serial: u64,
+        result: Result<ApiReply, ApiError>,
+        cx: &mut Context<'_>,
+    ) {
+        self.step(object, Event::Replied { serial, result }, cx);
+    }
+
+    fn step(&mut self, object: &ObjectId, event: Event<'_>, cx: &mut Context<'_>) {
+        let Some(hold) = self.0.get_mut(object) else { return };
+        hold.step(event, cx);
+        if hold.is_over() {
+            self.0.remove(object);
+        }
+    }
+
+    /// Looks at those that are due, and at all if the evidence has `changed`.
+    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+        let mut ended = false;
+        self.0.retain(|_, hold| {
+            if changed || hold.due() <= cx.now {
+                hold.step(Event::Look, cx);
+            }
+            ended |= hold.is_over();
+            !hold.is_over()
+        });
+        if !changed && !ended {
+            return;
+        }
+        // Other replicas and earlier processes leave their holds on the ReplicaSets.
+        for (id, replica_set) in cx.evidence().held() {
+            if !self.0.contains_key(id) {
+                let mut hold = Hold::found(id, replica_set, cx.now);
+                hold.step(Event::Look, cx);
+                self.0.insert(id.clone(), hold);
+            }
+        }
+    }
+}

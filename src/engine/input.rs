@@ -1,0 +1,80 @@
+//! What the engine is told.
+
+use std::time::Duration;
+
+use super::{ElbError, ElbReply, JobId, Ticket};
+use crate::evidence::{Evidence, Name, ObjectId, Read, Reservation, Time};
+use crate::policy::Change;
+
+/// The driver's own name for a review. No two in flight may share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReviewId(pub u64);
+
+#[derive(Debug)]
+pub enum Input {
+    /// The changes in one write, of which there is at least one. It is answered within `timeout`.
+    Review {
+        id: ReviewId,
+        changes: Vec<Change>,
+        timeout: Duration,
+    },
+    /// A write to this object has been let through without the engine.
+    Admitted {
+        object: ObjectId,
+        uid: Name,
+    },
+    /// A watch has delivered something.
+    CacheChanged,
+    /// A sidecar has been told to wait, and these readings will show when it may stop.
+    Draining(Vec<Read>),
+    /// The end of an [`Effect::Api`](super::Effect::Api).
+    Api {
+        ticket: Ticket,
+        result: Result<ApiReply, ApiError>,
+    },
+    /// The end of an [`Effect::Elb`](super::Effect::Elb).
+    Elb {
+        job: JobId,
+        result: Result<ElbReply, ElbError>,
+    },
+    Timeout,
+}
+
+/// The cache as it stands.
+pub struct View<'a> {
+    pub evidence: &'a Evidence,
+    /// When every kind had first been listed.
+    pub loaded_at: Option<Time>,
+    /// Why no verdict can rest on the evidence.
+    pub blind: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ApiReply {
+    Done,
+    /// The labels are stored, at this resource version.
+    Labelled {
+        version: u64,
+    },
+    /// What the Lease lists. A Lease that does not exist lists nothing.
+    Lease(Vec<Reservation>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// Absent if no answer came, in which case a write may or may not have been stored.
+    pub code: Option<u16>,
+    pub message: Name,
+}
+
+impl ApiError {
+    pub fn timed_out() -> Self {
+        Self { code: None, message: Name::new_static("cannot reach the API server: it did not answer in time") }
+    }
+
+    /// The object has changed or gone since it was seen.
+    pub(super) fn is_overtaken(&self) -> bool {
+        matches!(self.code, Some(404 | 409))
+    }
+}
