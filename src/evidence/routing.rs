@@ -59,6 +59,11 @@ fn route_hooks(history: &RouteHistory) -> HashSet<Hook> {
     hooks
 }
 
+/// Those of a route's earlier hooks that none of its remaining revisions has.
+fn hooks_lost(earlier: &HashSet<Hook>, history: &RouteHistory) -> HashSet<Hook> {
+    earlier - &route_hooks(history)
+}
+
 fn upstream_hook(upstream: &Upstream) -> Option<Hook> {
     match upstream {
         Upstream::Service { service, .. } => Some(Hook::Service(service.clone())),
@@ -148,9 +153,11 @@ impl Evidence {
         history.past.extend(missed.map(|replaced| Past { route: None, replaced }));
         history.seen = at;
         let hooks = route_hooks(history);
+        let mut dropped = HashSet::new();
         if let Some(excess) = history.past.len().checked_sub(MAX_PAST).filter(|excess| *excess > 0) {
             history.past.drain(..excess);
             history.past[0].route = None;
+            dropped = hooks_lost(&hooks, history);
         }
 
         if id.kind.is_timer_only() {
@@ -164,6 +171,7 @@ impl Evidence {
         for backend in touched {
             self.relink(&backend, at, missed.map(|replaced| (id, replaced)));
         }
+        dropped.iter().for_each(|hook| self.routing.routes_by_hook.remove(hook, |other| other == id));
     }
 
     fn add_timer_only_backends(&mut self, id: &ObjectId) {
@@ -335,16 +343,20 @@ impl Evidence {
 
     pub(super) fn forget_routing(&mut self, now: Time) {
         let (window, before) = (self.timing.stale_write_window, now - self.timing.memory());
-        self.routing.routes.retain(|_, history| {
+        // Reviews wait while this runs, so only the routes that lose a revision are indexed again.
+        let Routing { routes, routes_by_hook, .. } = &mut self.routing;
+        routes.retain(|id, history| {
             let seen = history.seen;
             // The unknown revision is kept a while however old it is, for bindings that are listed later.
-            history.past.retain(|past| now < past.route.as_ref().map_or(seen, |_| past.replaced) + window);
+            let is_recent = |past: &Past| now < past.route.as_ref().map_or(seen, |_| past.replaced) + window;
+            let loses_hooks = history.past.iter().any(|past| past.route.is_some() && !is_recent(past));
+            let hooks = loses_hooks.then(|| route_hooks(history));
+            history.past.retain(is_recent);
+            for hook in hooks.into_iter().flat_map(|hooks| hooks_lost(&hooks, history)) {
+                routes_by_hook.remove(&hook, |other| other == id);
+            }
             history.current.is_some() || !history.past.is_empty()
         });
-        self.routing.routes_by_hook = Index::default();
-        for (id, history) in &self.routing.routes {
-            route_hooks(history).into_iter().for_each(|hook| self.routing.routes_by_hook.push(hook, id.clone()));
-        }
 
         let mut spent = Vec::new();
         for backend in self.routing.backends.values_mut() {
