@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::api::{escape, version_of};
-use super::document::items;
+use super::document::{items, labels};
 use super::{Api, Error, Resource, bridge};
 use crate::clock::now;
 use crate::evidence::{Evidence, Fact, Kind, Name, Namespace, ObjectId, Time, Timing};
@@ -138,7 +138,11 @@ impl Cache {
     /// the cache: the watch would then arrive too late with the revisions in between. An empty name stands for every
     /// object of the kind in the namespace.
     pub async fn confirm(&self, api: &Api, id: &ObjectId) -> Result<(), Error> {
-        match self.look_up(api, id.kind, id, &self.path_of(id)).await?.iter().map(version_of).max() {
+        let stored = match id.pods_of() {
+            Some(selecting) => self.look_up_pods(api, &selecting).await?,
+            None => self.look_up(api, id.kind, id, &self.path_of(id)).await?,
+        };
+        match stored.iter().map(version_of).max() {
             Some(version) => self.reach(id.kind, version).await,
             None => self.wait(|| !self.evidence().has(id)).await,
         }
@@ -167,6 +171,20 @@ impl Cache {
         } else {
             format!("{collection}?fieldSelector=metadata.name%3D{}", escape(&id.name))
         }
+    }
+
+    /// The metadata of the pods that a Service or workload selects.
+    async fn look_up_pods(&self, api: &Api, id: &ObjectId) -> Result<Vec<Value>, Error> {
+        let list = api.get(&self.path_of(id)).await?;
+        let selector = &list["items"][0]["spec"]["selector"];
+        let labels = labels(if id.kind == Kind::Service { selector } else { &selector["matchLabels"] });
+        // A workload that selects by expressions alone, or by another's selector, may have any pod in its namespace.
+        if list["items"][0].is_null() || (labels.is_empty() && id.kind == Kind::Service) {
+            return Ok(Vec::new());
+        }
+        let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pods = self.path_of(&ObjectId::every(Kind::Pod, &id.namespace));
+        self.look_up(api, Kind::Pod, id, &format!("{pods}?labelSelector={}", escape(&pairs.join(",")))).await
     }
 
     /// The metadata of the objects at a path that is made from `id`. If the answer shows that the API server has gone

@@ -2,16 +2,16 @@
 //! is known of it, so every replica looks after every bridge, and the API server lets one of them win.
 //!
 //! ```text
-//! Standing ──its pods have changed───────────────────────▶ Writing ──▶ Resting ──▶ Standing
-//!     ╰──a slice is to go──▶ Confirming ──and still is────────▲
+//! Standing ──a pod has turned Ready──────────────────────▶ Writing ──▶ Resting ──▶ Standing
+//!     ╰──a pod is to go──▶ Confirming ──and still is──────────▲
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::context::{Asker, Context, NEVER};
 use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
-use crate::evidence::{Bridge, BridgedPod, Kind, Namespace, ObjectId, Time};
+use crate::evidence::{Backend, Bridge, BridgedPod, Kind, Namespace, ObjectId, Time};
 use crate::policy::{BridgeState, bridge_state};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,8 +22,11 @@ enum State {
     Standing {
         look_at: Time,
     },
-    /// A cache that is behind would show the flip as never stored.
-    Confirming,
+    /// A cache that is behind could show the flip as never stored, the pods as gone or the route as idle.
+    Confirming {
+        calls: usize,
+        failed: bool,
+    },
     /// `removes` is when the bridge was built, if these calls take all of it down.
     Writing {
         calls: usize,
@@ -79,7 +82,7 @@ impl State {
     fn due(&self) -> Time {
         match *self {
             Self::Standing { look_at: at } | Self::Resting { until: at } => at,
-            Self::Confirming | Self::Writing { .. } | Self::Gone => NEVER,
+            Self::Confirming { .. } | Self::Writing { .. } | Self::Gone => NEVER,
         }
     }
 
@@ -88,19 +91,14 @@ impl State {
             (Self::Resting { until }, Event::Look) if cx.now < until => self,
             (Self::Standing { .. } | Self::Resting { .. }, Event::Look) => match Plan::new(service, cx) {
                 None => Self::Gone,
-                Some(plan) if plan.edits.iter().any(|edit| edit.pods.is_empty()) => {
-                    let (asker, call) = (Asker::Bridge(service.clone()), ApiCall::Confirm(service.clone()));
-                    cx.call(asker, call, cx.now + CALL_TIMEOUT);
-                    Self::Confirming
-                }
-                Some(plan) => plan.carry_out(service, cx),
+                Some(plan) => plan.confirm(service, cx).unwrap_or_else(|| plan.carry_out(service, cx)),
             },
-            (Self::Confirming, Event::Replied(Ok(_))) => {
-                Plan::new(service, cx).map_or(Self::Gone, |plan| plan.carry_out(service, cx))
-            }
-            (Self::Confirming, Event::Replied(Err(error))) => {
-                complain(&error, cx);
-                Self::Resting { until: cx.now + REST_AFTER_FAILURE }
+            (Self::Confirming { calls, failed }, Event::Replied(result)) => {
+                match (calls - 1, result.inspect_err(|error| complain(error, cx)).is_err() || failed) {
+                    (0, true) => Self::Resting { until: cx.now + REST_AFTER_FAILURE },
+                    (0, false) => Plan::new(service, cx).map_or(Self::Gone, |plan| plan.carry_out(service, cx)),
+                    (calls, failed) => Self::Confirming { calls, failed },
+                }
             }
             (Self::Writing { calls, failed, removes }, Event::Replied(result)) => {
                 let failed = result.inspect_err(|error| complain(error, cx)).is_err() || failed;
@@ -116,7 +114,7 @@ impl State {
                     (calls, removes) => Self::Writing { calls, failed, removes },
                 }
             }
-            (Self::Confirming | Self::Writing { .. } | Self::Gone, Event::Look) => self,
+            (Self::Confirming { .. } | Self::Writing { .. } | Self::Gone, Event::Look) => self,
             (Self::Standing { .. } | Self::Resting { .. } | Self::Gone, Event::Replied(_)) => self,
         }
     }
@@ -166,6 +164,30 @@ impl<'a> Plan<'a> {
             })
         });
         Some(Self { edits: edits.collect(), slices: slices().count(), look_at })
+    }
+
+    /// Checks the cache for whatever would take a pod out of service. Absent if nothing would.
+    fn confirm(&self, service: &ObjectId, cx: &mut Context<'_>) -> Option<State> {
+        let (evidence, mut doubts) = (cx.evidence(), BTreeSet::new());
+        let namespace = evidence.namespace(&service.namespace)?;
+        // A pod that the cache shows terminating does not come back.
+        let may_serve_on = |listed: &&BridgedPod| {
+            listed.ready
+                && namespace
+                    .pod(&listed.name)
+                    .is_none_or(|pod| !pod.terminating && (!pod.ready || pod.uid != listed.uid))
+        };
+        let listed = self.edits.iter().flat_map(|edit| &edit.seen.pods);
+        doubts.extend(listed.filter(may_serve_on).map(|pod| service.beside(Kind::Pod, &pod.name)));
+        if self.edits.iter().any(|edit| edit.pods.is_empty()) {
+            doubts.extend([service.clone(), service.its_pods()]);
+            doubts.extend(evidence.backends_of(service).flat_map(Backend::routes).cloned());
+        }
+        let calls = doubts.len();
+        for id in doubts {
+            cx.call(Asker::Bridge(service.clone()), ApiCall::Confirm(id), cx.now + CALL_TIMEOUT);
+        }
+        (calls > 0).then_some(State::Confirming { calls, failed: false })
     }
 
     fn carry_out(self, service: &ObjectId, cx: &mut Context<'_>) -> State {

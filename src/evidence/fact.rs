@@ -30,6 +30,18 @@ impl ObjectId {
         Self::new(kind, namespace.clone(), "")
     }
 
+    /// Stands for every pod that this Service or workload selects, to confirm that the cache lacks none of them. No
+    /// pod can have such a name.
+    pub(crate) fn its_pods(&self) -> Self {
+        Self::new(Kind::Pod, self.namespace.clone(), format!("{}/{}", self.kind, self.name))
+    }
+
+    /// The Service or workload whose pods this stands for, if it does not name one object.
+    pub fn pods_of(&self) -> Option<Self> {
+        let (kind, name) = self.name.split_once('/').filter(|_| self.kind == Kind::Pod)?;
+        Some(Self::new(Kind::ALL.into_iter().find(|it| it.as_str() == kind)?, self.namespace.clone(), name))
+    }
+
     pub fn its_namespace(&self) -> Self {
         self.beside(Kind::Namespace, &self.namespace)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Step, Verdict, Waiver};
+use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Step, Verdict, Waiver, Write};
 use crate::evidence::{
     Aspect, Backend, BackendId, Evidence, KEY_PREFIX, Kind, Mode, Name, Namespace, ObjectId, Roster, Settings, Time,
     Values,
@@ -234,6 +234,12 @@ impl<'a> Case<'a> {
         self.rests_on.push(Need::Confirm(id));
     }
 
+    /// The verdict counts on knowing every pod that serves a backend, and a pod watch that is behind would hide some.
+    pub fn rest_on_pods(&mut self, backend: &Backend) {
+        self.must_confirm = true;
+        backend.services.iter().for_each(|service| self.rest_on(service.its_pods()));
+    }
+
     pub fn rest_on_backend(&mut self, backend: &Backend) {
         let evidence = self.evidence;
         let divided = matches!(backend.id, BackendId::Service { subset: Some(_), .. });
@@ -309,7 +315,9 @@ impl<'a> Case<'a> {
         if passes && !off {
             needs.append(&mut self.last_reads);
         }
-        let mut owed = None;
+        // Only a reading that has failed may be done without. A flip needs none to be made safe by a bridge.
+        let waits = self.change.can_be_denied() && !matches!(self.change.write, Write::Selector { .. });
+        let mut owed = (passes && waits && !needs.is_empty()).then_some("a reading of ELBv2 is still on its way");
         // The cache may be behind in the writer's favour too, so an objection is checked as well. So is an override
         // that lifts one, which may just have been revoked.
         let lifted = matches!(verdict.waiver, Some(Waiver::Override { .. }));
@@ -322,7 +330,7 @@ impl<'a> Case<'a> {
             let before = needs.len();
             needs.extend(self.rests_on.drain(..).filter(|need| !self.change.met.contains(need)));
             if !objects && needs.len() > before {
-                owed = Some("the guard's cache could not be checked against the API server");
+                owed = owed.or(Some("the guard's cache could not be checked against the API server"));
             }
         }
         let binding = !verdict.is_denial() && !self.change.dry_run;

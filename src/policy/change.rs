@@ -56,6 +56,15 @@ impl Change {
         self.object.kind != Kind::ReplicaSet && matches!(self.write, Write::Scale { to: 1.., .. })
     }
 
+    pub(super) fn can_be_denied(&self) -> bool {
+        match self.write {
+            Write::Template { .. } | Write::Unparsable(_) => false,
+            Write::Scale { .. } => !self.shrinks_an_owner(),
+            Write::Delete => self.object.kind == Kind::ReplicaSet,
+            _ => !self.mutating,
+        }
+    }
+
     pub(super) fn has_read(&self, wanted: &Read) -> bool {
         self.met.iter().any(|need| matches!(need, Need::Read { read, .. } if read == wanted))
     }

@@ -35,7 +35,7 @@ pub use self::drain::{Drain, Release, drain};
 pub use self::message::brief;
 use self::subject::Subject;
 pub use self::verdict::{Action, Count, Detail, Grounds, Intent, Kept, Missing, Reason, Verdict, Waiver};
-use crate::evidence::{Evidence, Kind, Mode, Name, Namespace, Time};
+use crate::evidence::{Evidence, Mode, Name, Namespace, Time};
 
 /// KEDA's operator, as its Helm chart and manifests name it.
 pub const KEDA: &str = "system:serviceaccount:keda:keda-operator";
@@ -103,13 +103,7 @@ impl Policy {
         let mut case = Case::new(self, change, evidence, now);
         let shown = change.settings.iter().chain(&change.old_settings);
         shown.for_each(|settings| case.heed(&change.object, settings));
-        let can_be_denied = match change.write {
-            Write::Template { .. } | Write::Unparsable(_) => false,
-            Write::Scale { .. } => !change.shrinks_an_owner(),
-            Write::Delete => change.object.kind == Kind::ReplicaSet,
-            _ => !change.mutating,
-        };
-        let action = if can_be_denied { Action::Hold } else { Action::Allow };
+        let action = if change.can_be_denied() { Action::Hold } else { Action::Allow };
         case.find(Verdict::new(action, Reason::EvidenceUnavailable, case.mode()).with(Detail::Cause(cause.clone())));
         case.conclude().into_verdict()
     }

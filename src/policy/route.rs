@@ -110,7 +110,10 @@ fn judge_rule<'a>(case: &mut Case<'a>, edit: &'a RouteEdit, old: &Rule, new: &Ru
     case.must_confirm |= outside || !losers.is_empty();
     let serves = |loser: &Roster<'_>| any_may_serve(loser) || (!loser.is_visible() && loser.has_service());
     let (losers, empty): (Vec<_>, Vec<_>) = losers.into_iter().partition(serves);
-    empty.iter().for_each(|loser| case.rest_on_backend(loser.backend));
+    for loser in &empty {
+        case.rest_on_backend(loser.backend);
+        case.rest_on_pods(loser.backend);
+    }
     if losers.is_empty() && !outside {
         return false;
     }

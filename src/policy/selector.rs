@@ -115,6 +115,10 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
     case.rest_on_backend(backend);
     remaining.rests_on.into_iter().for_each(|id| case.rest_on(id));
     case.must_confirm |= taken > 0;
+    // A bridge must list every pod that serves, and a Service that seems to have none may have some.
+    if remaining.count == 0 && roster.shares().any(|(_, shares)| !shares.possible.is_none()) {
+        case.rest_on_pods(backend);
+    }
     for (lane, shares) in roster.shares() {
         let mode = case.mode_for(backend, lane.route.as_ref());
         let (fresh, bridges) = (backend.rules_are_fresh(case.now), case.policy.bridges);

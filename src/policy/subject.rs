@@ -2,7 +2,7 @@
 
 use super::case::Case;
 use super::pods::{active, backends_near};
-use super::{Detail, Intent, Reason, Waiver};
+use super::{Detail, Intent, Reason, Waiver, Write};
 use crate::evidence::{
     Backend, Kind, Labels, Lane, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Roster, Share, Stage,
     Strategy, Workload,
@@ -95,6 +95,37 @@ impl<'a> Subject<'a> {
         let revisions = namespace.replica_sets_of(&self.top.uid).filter_map(|(name, _)| namespace.pods_of(name).next());
         let selecting = revisions.flat_map(|pod| namespace.services_selecting(&pod.labels));
         selecting.chain(self.rollout().into_iter().flat_map(Rollout::services)).collect()
+    }
+
+    /// Whether the write says that more pods are Ready than the cache shows, and a backend could be using them.
+    pub fn may_have_unseen_pods(&self, case: &Case<'_>, to: u32) -> bool {
+        let (id, namespace) = (&case.change.object, self.namespace);
+        let stored = self.replica_set.map_or(self.top, |it| &it.workload).replicas;
+        let from = if let Write::Scale { from, .. } = case.change.write { from } else { stored };
+        let ready = self.pods.iter().filter(|member| member.pod.ready).count() as u32;
+        // All that the cache shows to be serving would go, or all would stay.
+        let unseen_here = ready < from && (to == 0 || ready == 0 || self.pods.len() <= to as usize);
+        // A controller retires an old revision's pods only as others turn Ready.
+        let unseen_elsewhere = self.replica_set.is_some_and(|it| self.is_superseded(it)) && {
+            let staying = |(name, it): (&Name, &ReplicaSet)| {
+                let ready = namespace.pods_of(name).filter(|pod| pod.is_ready()).count() as u32;
+                ready.min(if *name == id.name { to } else { it.workload.replicas })
+            };
+            namespace.replica_sets_of(&self.top.uid).map(staying).sum::<u32>() + self.max_unavailable()
+                < self.replicas()
+        };
+        let is_routed = |name: &Name| case.evidence.backends_of(&id.beside(Kind::Service, name)).next().is_some();
+        let may_be_routed =
+            || match self.owner.map(|it| &it.template_labels).or(self.pods.first().map(|it| &it.pod.labels)) {
+                Some(labels) => namespace.services_selecting(labels).chain(self.related_services()).any(is_routed),
+                None => true,
+            };
+        (unseen_here || unseen_elsewhere) && may_be_routed()
+    }
+
+    /// Stands for the pods of all its revisions. An Experiment has no selector of its own.
+    pub fn all_pods(&self, case: &Case<'_>) -> ObjectId {
+        if self.owner_id.kind == Kind::Experiment { case.change.object.its_pods() } else { self.owner_id.its_pods() }
     }
 
     /// A denial freezes Argo's status, so one that leaves the ReplicaSet serving must not last.

@@ -57,7 +57,9 @@ fn a_flip_that_only_the_cache_lacked_keeps_its_bridge() {
     rig.cache_is_current = false;
     rig.wait(14.0);
     rig.select(revision("v2"));
-    assert!(matches!(rig.reply(Ok(ApiReply::Done)), ApiCall::Confirm(_)));
+    for _ in 0..3 {
+        assert!(matches!(rig.reply(Ok(ApiReply::Done)), ApiCall::Confirm(_)));
+    }
     rig.wait(5.0);
     assert!(rig.calls.is_empty());
 }
@@ -79,4 +81,16 @@ fn it_follows_the_readiness_of_its_pods() {
     rig.put_pod(0, false);
     rig.wait(1.0);
     assert!(matches!(rig.reply(Ok(ApiReply::Done)), ApiCall::UpdateSlice { pods, .. } if !pods[0].ready));
+}
+
+#[test]
+fn a_pod_is_not_taken_out_on_the_word_of_a_cache_that_cannot_be_checked() {
+    let mut rig = bridged();
+    rig.select(revision("v2"));
+    rig.cache_is_current = false;
+    rig.put_pod(0, false);
+    for _ in 0..3 {
+        rig.wait(1.5);
+        assert!(matches!(rig.reply(refused(500)), ApiCall::Confirm(id) if id.name == "v1-0"));
+    }
 }

@@ -57,6 +57,14 @@ fn a_dry_run_and_a_review_of_another_object_leave_nothing_behind() {
 }
 
 #[test]
+fn a_reading_that_is_only_late_is_a_hold() {
+    let (mut rig, change) = partial_scale_down(Aws::Waits);
+    rig.review(change);
+    rig.wait(2.0);
+    assert_eq!(rig.answer(), UNAVAILABLE);
+}
+
+#[test]
 fn a_reading_that_fails_leaves_a_partial_scale_down_to_readiness() {
     let (mut rig, change) = partial_scale_down(Aws::Fails);
     rig.review(change);
