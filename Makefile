@@ -1,7 +1,7 @@
 # Scenarios spend most of their time waiting, so more run at once than there are cores. Each takes about 600 MB.
 JOBS ?= 6
 
-.PHONY: bench build demo fuzz lint manifests simulate simulate-replay test test-peers tools
+.PHONY: bench build demo fuzz lint manifests simulate simulate-replay simulate-unfixed test test-peers tools
 
 build:
 	cargo build --release --locked
@@ -22,6 +22,10 @@ simulate:
 # Prints the trace of a history that a search has reported: make simulate-replay HISTORY='...'
 simulate-replay:
 	cargo test --locked --test simulation -- --ignored --nocapture --exact replay
+
+# Takes each of several fixes out of a copy of the code, and expects the simulation to notice.
+simulate-unfixed:
+	tests/simulation/unfixed.sh
 
 # Ten minutes for each parser.
 fuzz:

@@ -5,15 +5,16 @@
 
 use std::time::Duration;
 
-use kube_belay::evidence::{Aspect, Fact, Health, LiveRule, Name, Read, Router, Share, Stamp, Target, Time};
+use kube_belay::evidence::{Fact, Health, LiveRule, Name, Router, Share, Stamp, Target, TargetDescription, Time};
 
+use crate::app::{App, AppEvent};
 use crate::choices::Site;
-use crate::cluster::{Cluster, LONG_AGO, MAIN, Phase, SERVICES, SIDE, Weights};
-use crate::objects::{Key, SECOND, SERVICE_NAMES, address, matcher, percent};
-use crate::world::{Event, World, note, secs};
+use crate::clock::{note, secs};
+use crate::cluster::{Cluster, LONG_AGO, Phase, SECOND_GROUP, SERVICES, SIDE, Weights};
+use crate::objects::{Key, SECOND, matcher, percent};
 
 const DEREGISTRATION_DELAY: Duration = secs(300);
-const LISTENERS: [Name; 2] = [Name::new_inline("http"), Name::new_inline("https")];
+pub const LISTENERS: [Name; 2] = [Name::new_inline("http"), Name::new_inline("https")];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -91,18 +92,25 @@ impl Balancer {
     }
 }
 
-impl World {
+impl App<'_> {
     pub fn gets_requests(&self, service: usize) -> bool {
-        self.balancer.routes_to(service) || self.now < self.balancer.groups[service].used_until
+        self.balancer.routes_to(service) || self.clock.now < self.balancer.groups[service].used_until
     }
 
     pub fn can_serve(&self, service: usize) -> bool {
         // The data plane learns of a deleted binding's targets no sooner than of the rule that dropped them.
         let in_use = |it: &Registration| {
-            it.state == State::Healthy || (!self.cluster.bound[service] && self.now < it.used_until)
+            it.state == State::Healthy || (!self.cluster.bound[service] && self.clock.now < it.used_until)
         };
         let serves = |it: &Registration| in_use(it) && self.cluster.pods[it.pod].phase == Phase::Ready;
         self.balancer.groups[service].targets.iter().any(serves)
+    }
+
+    /// Those that have passed their checks, whether or not traffic is shifted away from their zone.
+    pub fn healthy_pods(&self, service: usize) -> usize {
+        let passes = |it: &&Registration| matches!(it.state, State::Healthy | State::Shifted);
+        let targets = self.balancer.groups[service].targets.iter().filter(passes);
+        targets.filter(|it| self.cluster.pods[it.pod].phase == Phase::Ready).count()
     }
 
     /// It can serve, and no write is under way that might change that.
@@ -114,7 +122,7 @@ impl World {
     /// Whether a Service sends requests to a revision that it does not select.
     pub fn lingers(&self, service: usize, revision: usize) -> bool {
         let mut targets = self.balancer.groups[service].targets.iter();
-        let used = |it: &Registration| it.state == State::Healthy || self.now < it.used_until;
+        let used = |it: &Registration| it.state == State::Healthy || self.clock.now < it.used_until;
         self.gets_requests(service)
             && !self.cluster.selects(service, revision)
             && targets.any(|it| used(it) && self.cluster.pods_of(revision, Phase::Ready).any(|pod| pod == it.pod))
@@ -123,7 +131,7 @@ impl World {
     /// Up to the settle time, less a moment.
     fn data_plane_lag(&mut self) -> Duration {
         let settle = secs(if self.cluster.router == Router::Nlb { 180 } else { 60 });
-        self.delay(Site::DataPlane, &[secs(1), settle / 2, settle - Duration::from_millis(1)])
+        self.clock.delay(Site::DataPlane, &[secs(1), settle / 2, settle - Duration::from_millis(1)])
     }
 
     pub fn reconcile_rules(&mut self) {
@@ -141,16 +149,16 @@ impl World {
         for (listener, site, options) in
             [(0, Site::RuleWrite, &first[..]), (1, Site::SecondListener, &[(0, true), (39, true), (39, false)])]
         {
-            let (takes, lands) = self.choices.pick(site, options);
+            let (takes, lands) = self.clock.choices.pick(site, options);
             elapsed += secs(takes);
             if !lands {
                 note!(self, "the write of {weights} to listener {listener} will fail");
                 break;
             }
-            self.schedule(elapsed, Event::RuleLands { listener, weights });
+            self.schedule(elapsed, AppEvent::RuleLands { listener, weights });
         }
-        self.disturb(elapsed);
-        self.schedule(elapsed, Event::RuleWriteEnds);
+        self.clock.disturb(elapsed);
+        self.schedule(elapsed, AppEvent::RuleWriteEnds);
     }
 
     pub fn land_rule(&mut self, listener: usize, weights: Weights) {
@@ -166,7 +174,7 @@ impl World {
                 let lag = self.data_plane_lag();
                 note!(self, "{} gets requests for {lag:?} more", SERVICES[service]);
                 let group = &mut self.balancer.groups[service];
-                group.used_until = group.used_until.max(self.now + lag);
+                group.used_until = group.used_until.max(self.clock.now + lag);
             }
         }
         self.balancer.changes += 1;
@@ -185,7 +193,7 @@ impl World {
             note!(self, "{} {} its binding", SERVICES[service], if weights.names[service] { "gets" } else { "loses" });
             let group = &mut self.balancer.groups[service];
             for target in group.targets.iter_mut().filter(|it| it.state == State::Healthy) {
-                (target.state, target.used_until) = (State::Draining { since: self.now }, group.used_until);
+                (target.state, target.used_until) = (State::Draining { since: self.clock.now }, group.used_until);
             }
             if self.cluster.router != Router::TimerOnly {
                 self.publish([Key::Binding(service)]);
@@ -211,11 +219,10 @@ impl World {
             if self.cluster.router == Router::TimerOnly {
                 self.land_targets(service, &pods);
             } else {
-                let delay = self.delay(Site::TargetWrite, &[Duration::from_millis(500), secs(20), secs(200)]);
-                self.schedule(delay, Event::TargetsLand { service, pods });
+                let delay = self.clock.delay(Site::TargetWrite, &[Duration::from_millis(500), secs(20), secs(200)]);
+                self.schedule(delay, AppEvent::TargetsLand { service, pods });
             }
         }
-        self.notice_targets();
     }
 
     /// Deregisters, then registers, and does not wait for health.
@@ -224,7 +231,7 @@ impl World {
             return self.balancer.groups[service].writing = false;
         }
         note!(self, "the targets of {} are {}", SERVICES[service], self.cluster.list(pods));
-        let (now, timer_only) = (self.now, self.cluster.router == Router::TimerOnly);
+        let (now, timer_only) = (self.clock.now, self.cluster.router == Router::TimerOnly);
         let registered: Vec<_> = self.balancer.groups[service].registered().collect();
         let some_linger =
             registered.iter().any(|it| !pods.contains(it) && self.cluster.pods[*it].phase == Phase::Ready);
@@ -249,8 +256,8 @@ impl World {
         }
         group.writing = false;
         if !timer_only && !new.is_empty() {
-            let delay = self.delay(Site::HealthCheck, &[secs(10), secs(40), secs(300)]);
-            self.schedule(delay, Event::TargetsPass { service, pods: new, registered: now });
+            let delay = self.clock.delay(Site::HealthCheck, &[secs(10), secs(40), secs(300)]);
+            self.schedule(delay, AppEvent::TargetsPass { service, pods: new, registered: now });
         }
         self.balancer.changes += 1;
         self.reconcile_targets();
@@ -272,24 +279,22 @@ impl World {
             group.mending &= group.writing
                 || group.targets.iter().any(|it| matches!(it.state, State::Initial { .. } | State::Shifted));
             self.balancer.changes += 1;
-            self.notice_targets();
         }
     }
 
     /// A pod may have started in a zone that traffic is shifted away from.
     fn maybe_shift(&mut self, service: usize, pod: usize) {
-        let lasts = self.delay(Site::ZonalShift, &[Duration::ZERO, secs(30), secs(400)]);
+        let lasts = self.clock.delay(Site::ZonalShift, &[Duration::ZERO, secs(30), secs(400)]);
         if !lasts.is_zero() {
             note!(self, "{} is under a zonal shift for {lasts:?}", self.cluster.list(&[pod]));
             self.set_state(service, pod, State::Healthy, State::Shifted);
-            self.schedule(lasts, Event::ShiftEnds { service, pod });
+            self.schedule(lasts, AppEvent::ShiftEnds { service, pod });
         }
     }
 
     pub fn end_shift(&mut self, service: usize, pod: usize) {
         self.set_state(service, pod, State::Shifted, State::Healthy);
         self.balancer.changes += 1;
-        self.notice_targets();
     }
 
     fn set_state(&mut self, service: usize, pod: usize, from: State, to: State) {
@@ -297,41 +302,50 @@ impl World {
         targets.filter(|it| it.pod == pod && it.state == from).for_each(|target| target.state = to);
     }
 
-    /// What ELBv2 answers. One walk of the rules serves every group. The second group of `side` has the same targets.
-    pub fn describe(&self, read: &Read, stamp: Stamp) -> Vec<Fact> {
-        let services = self.cluster.services();
-        if read.what == Aspect::Health {
-            let targets =
-                self.balancer.groups[if read.group == SERVICE_NAMES[MAIN] { MAIN } else { SIDE }].targets.iter();
-            let target = |it: &Registration| {
-                let health = match it.state {
-                    State::Initial { .. } => Health::Initial,
-                    State::Healthy => Health::Healthy,
-                    State::Shifted => Health::Unused,
-                    State::Draining { since } if self.now < since + DEREGISTRATION_DELAY => Health::Draining,
-                    State::Draining { .. } => return None,
-                };
-                Some(Target { ip: Some(address(it.pod)), health })
+    /// The second group of `side` has the same targets.
+    pub fn describe_targets(&self, group: usize) -> Vec<TargetDescription> {
+        let target = |it: &Registration| {
+            let health = match it.state {
+                State::Initial { .. } => Health::Initial,
+                State::Healthy => Health::Healthy,
+                State::Shifted => Health::Unused,
+                State::Draining { since } if self.clock.now < since + DEREGISTRATION_DELAY => Health::Draining,
+                State::Draining { .. } => return None,
             };
-            return vec![Fact::Health {
-                group: read.group.clone(),
-                targets: targets.filter_map(target).collect(),
-                stamp,
-            }];
-        }
-        let rules = |service: usize| {
-            let rule = |(id, Weights { side, names }): (Name, Weights)| {
-                let (share, groups) = (Share::percent(percent(service, side)), names.iter().filter(|it| **it).count());
-                names[service].then(|| LiveRule { id, share, groups, matcher: matcher("web"), ..LiveRule::default() })
-            };
-            let rules = LISTENERS.into_iter().zip(self.balancer.listeners).filter_map(rule).collect();
-            Fact::Rules { group: SERVICE_NAMES[service].clone(), balancer: None, rules, stamp }
+            Some(Target { ip: Some(self.cluster.address(it.pod)), health }.into())
         };
-        let second = self.cluster.has_second_ingress().then(|| {
-            let rule =
-                LiveRule { id: SECOND, share: Share::ALL, groups: 1, matcher: matcher(&SECOND), ..LiveRule::default() };
-            Fact::Rules { group: SECOND, balancer: None, rules: vec![rule], stamp }
-        });
-        services.map(rules).chain(second).collect()
+        self.balancer.groups[group.min(SIDE)].targets.iter().filter_map(target).collect()
+    }
+
+    /// One listener's rules, each once for each group that it names.
+    pub fn describe_rules(&self, listener: &Name) -> Vec<(Name, LiveRule)> {
+        let Weights { side, names } = self.balancer.listeners[usize::from(*listener == LISTENERS[1])];
+        let rule = |group: usize, id: &Name, share, groups, matcher| {
+            (
+                self.cluster.groups[group].clone(),
+                LiveRule { id: id.clone(), share, groups, matcher, ..LiveRule::default() },
+            )
+        };
+        let named = || self.cluster.services().filter(|service| names[*service]);
+        let own =
+            named().map(|it| rule(it, listener, Share::percent(percent(it, side)), named().count(), matcher("web")));
+        let has_second = self.cluster.has_second_ingress() && *listener == LISTENERS[0];
+        own.chain(has_second.then(|| rule(SECOND_GROUP, &SECOND, Share::ALL, 1, matcher(&SECOND)))).collect()
+    }
+
+    /// What a guard knows that has read everything at one moment.
+    pub fn readings(&self, stamp: Stamp) -> Vec<Fact> {
+        let (all, mut facts) = (LISTENERS.map(|listener| self.describe_rules(&listener)).concat(), Vec::new());
+        for (index, group) in self.cluster.groups.iter().enumerate() {
+            let rules = all.iter().filter(|(named, _)| named == group).map(|(_, rule)| rule.clone()).collect();
+            facts.push(Fact::Targets { group: group.clone(), targets: self.describe_targets(index), stamp });
+            facts.push(Fact::Rules {
+                group: group.clone(),
+                balancer: Some(self.cluster.balancer.clone()),
+                rules,
+                stamp,
+            });
+        }
+        facts
     }
 }

@@ -30,6 +30,16 @@ sites! {
     Neighbour => "neighbour", Odds::Even;
     /// What a writer without a plan does next.
     Whim => "whim", Odds::Even;
+    /// Whether a controller that is denied sleeps until its ReplicaSet changes, or keeps asking.
+    Temper => "temper", Odds::Even;
+    /// Which replica gets a review.
+    Replica => "replica", Odds::Even;
+    /// How long a fault of AWS or of the API server lasts.
+    Outage => "outage", Odds::Even;
+    /// After which effect a replica dies.
+    Fuse => "fuse", Odds::Even;
+    /// When a write that was admitted and not stored is made again.
+    Retry => "retry", Odds::Even;
     Pause => "pause", Odds::Fault(12);
     PodStart => "pod-start", Odds::Fault(3);
     RuleWrite => "rule-write", Odds::Fault(14);
@@ -38,10 +48,13 @@ sites! {
     HealthCheck => "health-check", Odds::Fault(7);
     ZonalShift => "zonal-shift", Odds::Fault(3);
     DataPlane => "data-plane", Odds::Fault(20);
-    Watch => "watch", Odds::Fault(3);
-    Read => "read", Odds::Fault(2);
-    Poll => "poll", Odds::Fault(5);
-    Restart => "restart", Odds::Fault(2);
+    Watch => "watch", Odds::Fault(2);
+    Store => "store", Odds::Fault(3);
+    Aws => "aws", Odds::Fault(3);
+    ApiRead => "api-read", Odds::Fault(2);
+    ApiWrite => "api-write", Odds::Fault(3);
+    Relist => "relist", Odds::Fault(1);
+    Kill => "kill", Odds::Fault(2);
 }
 
 /// Faults stop, or no hold would ever have to clear.
@@ -76,7 +89,7 @@ impl FromStr for Choice {
 }
 
 enum Source {
-    Seeded { random: fastrand::Rng, bad_luck: u8, faults_left: u8 },
+    Seeded { random: fastrand::Rng, bad_luck: u8, faults_left: u8, one_in: usize },
     Given(Vec<Choice>),
 }
 
@@ -88,9 +101,15 @@ pub struct Choices {
 }
 
 impl Choices {
-    pub fn seeded(seed: u64) -> Self {
+    /// Among several `workloads`, each meets fewer faults, or they would all fall on the first step.
+    pub fn seeded(seed: u64, workloads: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        Self::from(Source::Seeded { bad_luck: random.u8(1..=4), faults_left: MOST_FAULTS, random })
+        Self::from(Source::Seeded {
+            bad_luck: random.u8(1..=4),
+            faults_left: MOST_FAULTS,
+            one_in: 100 * workloads,
+            random,
+        })
     }
 
     pub fn given(departures: &[Choice]) -> Self {
@@ -103,14 +122,14 @@ impl Choices {
 
     pub fn pick<T: Copy>(&mut self, site: Site, options: &[T]) -> T {
         let (nth, count) = (self.visits[site as usize], options.len() as u8);
-        self.visits[site as usize] += 1;
+        self.visits[site as usize] = nth.saturating_add(1);
         let option = match (&mut self.source, SITES[site as usize].2) {
             (Source::Given(given), _) => {
                 given.iter().find(|it| it.site == site && it.nth == nth).map_or(0, |it| it.option.min(count - 1))
             }
             (Source::Seeded { random, .. }, Odds::Even) => random.u8(..count),
-            (Source::Seeded { random, bad_luck, faults_left }, Odds::Fault(odds)) => {
-                let departs = *faults_left > 0 && random.u8(..100) < odds * *bad_luck;
+            (Source::Seeded { random, bad_luck, faults_left, one_in }, Odds::Fault(odds)) => {
+                let departs = *faults_left > 0 && random.usize(..*one_in) < usize::from(odds * *bad_luck);
                 *faults_left -= u8::from(departs);
                 if departs { random.u8(1..count) } else { 0 }
             }

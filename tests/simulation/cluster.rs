@@ -4,15 +4,19 @@
 use std::fmt;
 use std::ops::Range;
 
-use kube_belay::evidence::{Bridge, Router, Time};
+use kube_belay::evidence::{Bridge, HoldRecord, Name, Router, Time};
 
+use crate::app::{App, AppEvent};
 use crate::choices::Site;
+use crate::clock::{START, note, secs};
 use crate::objects::Key;
-use crate::world::{Event, START, World, note, secs};
 
 pub const SERVICES: [&str; 2] = ["main", "side"];
 pub const MAIN: usize = 0;
 pub const SIDE: usize = 1;
+/// One target group for each Service, and that of the second Ingress.
+pub const GROUPS: [&str; 3] = ["main", "side", "second"];
+pub const SECOND_GROUP: usize = 2;
 pub const REVISIONS: usize = 3;
 pub const LONG_AGO: Time = Time::from_secs(START.secs() - 86_400);
 
@@ -100,6 +104,11 @@ pub struct Pod {
 }
 
 pub struct Cluster {
+    /// Which of the history's workloads it is. The names that must differ between them are made from that.
+    pub index: usize,
+    pub namespace: Name,
+    pub balancer: Name,
+    pub groups: [Name; 3],
     pub shape: Shape,
     pub router: Router,
     /// The owner's.
@@ -107,6 +116,9 @@ pub struct Cluster {
     pub aborted: bool,
     pub wanted: [u32; REVISIONS],
     pub generations: [i64; REVISIONS],
+    /// Each ReplicaSet's resource version, its held label and its hold record.
+    pub versions: [u64; REVISIONS],
+    pub holds: [(bool, Option<HoldRecord>); REVISIONS],
     pub pods: Vec<Pod>,
     /// The revision that each Service selects, and when that last changed.
     pub selectors: [(usize, Time); 2],
@@ -120,15 +132,21 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(shape: Shape, router: Router, replicas: u32, neighbour: Neighbour) -> Self {
+    pub fn new(index: usize, shape: Shape, router: Router, replicas: u32, neighbour: Neighbour) -> Self {
         let names = [true, shape == Shape::Split];
         Self {
+            index,
+            namespace: format!("shop-{index}").into(),
+            balancer: format!("loadbalancer/{}/{index}", if router == Router::Nlb { "net" } else { "app" }).into(),
+            groups: GROUPS.map(|group| format!("{group}-{index}").into()),
             shape,
             router,
             replicas,
             aborted: false,
             wanted: [replicas, 0, 0],
             generations: [1; REVISIONS],
+            versions: [1; REVISIONS],
+            holds: [(false, None); REVISIONS],
             pods: vec![Pod { revision: 0, phase: Phase::Ready }; replicas as usize],
             selectors: [(0, LONG_AGO); 2],
             route: (Weights { side: 0, names }, LONG_AGO),
@@ -173,6 +191,20 @@ impl Cluster {
         (0..self.pods.len()).filter(move |it| self.pods[*it].revision == revision && self.pods[*it].phase == phase)
     }
 
+    /// Only a ReplicaSet is written by anyone but its own controller.
+    pub fn version_of(&self, write: Write) -> u64 {
+        if let Write::Scale { revision, .. } = write { self.versions[revision] } else { 0 }
+    }
+
+    pub fn hold_on(&self, write: Write) -> Option<(bool, Option<HoldRecord>)> {
+        if let Write::Scale { revision, .. } = write { Some(self.holds[revision]) } else { None }
+    }
+
+    /// Whether something of the guard's is still there.
+    pub fn has_leftovers(&self) -> bool {
+        self.bridges.iter().any(Option::is_some) || self.holds.iter().any(|hold| *hold != (false, None))
+    }
+
     pub fn has(&self, write: Write) -> bool {
         match write {
             Write::Scale { revision, to } => self.wanted[revision] == to,
@@ -182,17 +214,17 @@ impl Cluster {
     }
 }
 
-impl World {
+impl App<'_> {
     pub fn store(&mut self, write: Write) {
-        self.advance(self.now);
+        self.clock.advance(self.clock.now);
         match write {
             Write::Scale { revision, to } => self.resize(revision, to),
             Write::Flip { service, revision } => {
-                self.cluster.selectors[service] = (revision, self.now);
+                self.cluster.selectors[service] = (revision, self.clock.now);
                 self.publish([Key::Service(service)]);
             }
             Write::Weigh(_) | Write::NameSide | Write::DropMain => {
-                self.cluster.route = (self.cluster.route_after(write), self.now);
+                self.cluster.route = (self.cluster.route_after(write), self.clock.now);
                 self.publish([Key::Route]);
                 self.reconcile_rules();
             }
@@ -211,12 +243,13 @@ impl World {
         let cluster = &mut self.cluster;
         let from = std::mem::replace(&mut cluster.wanted[revision], to);
         cluster.generations[revision] += 1;
+        cluster.versions[revision] += 1;
         let pods: Vec<_> = if to > from {
             let first = cluster.pods.len();
             cluster.pods.extend((from..to).map(|_| Pod { revision, phase: Phase::Starting }));
             let pods = first..cluster.pods.len();
-            let delay = self.delay(Site::PodStart, &[secs(5), secs(60)]);
-            self.schedule(delay, Event::PodsStart(pods.clone().collect()));
+            let delay = self.clock.delay(Site::PodStart, &[secs(5), secs(60)]);
+            self.schedule(delay, AppEvent::PodsStart(pods.clone().collect()));
             pods.collect()
         } else {
             let by_worth = cluster.pods_of(revision, Phase::Ready).chain(cluster.pods_of(revision, Phase::Starting));

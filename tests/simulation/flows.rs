@@ -1,18 +1,55 @@
 //! The writes of rollout controllers, in the order in which they make them. Each starts with all traffic on `v0`
 //! through `main`, and none waits for the load balancer.
 
-use crate::choices::Site;
-use crate::cluster::{MAIN, Phase, SIDE, Shape, Write};
-use crate::world::{Outcome, World, secs};
+use std::time::Duration;
+
+use crate::choices::{Choices, Site};
+use crate::clock::secs;
+use crate::cluster::{MAIN, SIDE, Shape, Write};
 
 pub struct Flow {
     pub name: &'static str,
     pub shape: Shape,
-    pub run: fn(&mut World) -> Outcome,
+    /// How many workloads go through it at the same moment.
+    pub workloads: usize,
+    pub owed: Owed,
+    plan: fn(&mut Script<'_>),
 }
 
-const fn flow(name: &'static str, shape: Shape, run: fn(&mut World) -> Outcome) -> Flow {
-    Flow { name, shape, run }
+/// Each includes the one before.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owed {
+    Safety,
+    Progress,
+    /// No scale-down leaves fewer healthy pods than the Deployment asks for.
+    Need,
+}
+
+pub enum Act {
+    /// Without `patience`, it is made again until it goes through.
+    Write {
+        write: Write,
+        patience: Option<Duration>,
+    },
+    /// Until a revision's pods are Ready.
+    AwaitPods(usize),
+    /// The time between a controller's steps, which is so many seconds unless it hurries or dawdles.
+    Pause(u64),
+    Abort,
+    /// Another writer begins.
+    Meanwhile(Vec<Act>),
+}
+
+const fn flow(name: &'static str, shape: Shape, plan: fn(&mut Script<'_>)) -> Flow {
+    Flow { name, shape, workloads: 1, owed: Owed::Progress, plan }
+}
+
+impl Flow {
+    pub fn script(&self, replicas: u32, choices: &mut Choices) -> Vec<Act> {
+        let mut script = Script { acts: Vec::new(), replicas, choices };
+        (self.plan)(&mut script);
+        script.acts
+    }
 }
 
 pub const CONTROLLERS: &[Flow] = &[
@@ -28,205 +65,239 @@ pub const CONTROLLERS: &[Flow] = &[
     flow("sparse-route", Shape::Sparse, sparse_route),
     flow("blue-green", Shape::BlueGreen, blue_green),
     flow("blue-green-rollback", Shape::BlueGreen, blue_green_rollback),
-    flow("rolling-update", Shape::Rolling, rolling_update),
+    Flow { owed: Owed::Need, ..flow("rolling-update", Shape::Rolling, rolling_update) },
 ];
 
-/// It is owed safety, but not progress.
-pub const NO_PLAN: Flow = flow("no-plan", Shape::Split, no_plan);
+/// Writers that may have to be turned away for good.
+pub const RECKLESS: &[Flow] = &[
+    Flow { owed: Owed::Safety, ..flow("no-plan", Shape::Split, no_plan) },
+    Flow { owed: Owed::Safety, ..flow("both-to-zero", Shape::Rolling, both_to_zero) },
+];
 
-pub fn all() -> impl Iterator<Item = &'static Flow> + Clone {
-    CONTROLLERS.iter().chain([&NO_PLAN])
+/// More readings are wanted at once than the limiter has.
+pub const CROWDS: &[Flow] = &[
+    Flow { workloads: 30, owed: Owed::Need, ..flow("thirty-rolling-updates", Shape::Rolling, rolling_update) },
+    Flow { workloads: 30, ..flow("thirty-weight-moves", Shape::Split, weight_move) },
+];
+
+/// Those with one workload.
+pub fn single() -> impl Iterator<Item = &'static Flow> + Clone {
+    CONTROLLERS.iter().chain(RECKLESS)
 }
 
-impl World {
-    fn write(&mut self, write: Write) -> Outcome {
-        if self.cluster.has(write) { Ok(()) } else { self.insist(write) }
+pub fn all() -> impl Iterator<Item = &'static Flow> + Clone {
+    single().chain(CROWDS)
+}
+
+pub struct Script<'a> {
+    acts: Vec<Act>,
+    /// The owner's.
+    replicas: u32,
+    choices: &'a mut Choices,
+}
+
+impl Script<'_> {
+    fn write(&mut self, write: Write) {
+        self.acts.push(Act::Write { write, patience: None });
     }
 
-    /// Returns once the pods are Ready.
-    fn scale(&mut self, revision: usize, to: u32) -> Outcome {
-        self.write(Write::Scale { revision, to })?;
-        while self.cluster.pods_of(revision, Phase::Starting).next().is_some() {
-            self.step(self.now + secs(60))?;
-        }
-        Ok(())
+    fn pause(&mut self, usual: u64) {
+        self.acts.push(Act::Pause(usual));
     }
 
-    fn scale_to_full(&mut self, revision: usize) -> Outcome {
-        self.scale(revision, self.cluster.replicas)
+    fn abort(&mut self) {
+        self.acts.push(Act::Abort);
     }
 
-    fn scale_to_half(&mut self, revision: usize) -> Outcome {
-        self.scale(revision, self.cluster.replicas.div_ceil(2))
+    /// It goes on once the pods are Ready.
+    fn scale(&mut self, revision: usize, to: u32) {
+        self.write(Write::Scale { revision, to });
+        self.acts.push(Act::AwaitPods(revision));
     }
 
-    fn flip(&mut self, service: usize, revision: usize) -> Outcome {
-        self.write(Write::Flip { service, revision })
+    fn scale_to_full(&mut self, revision: usize) {
+        self.scale(revision, self.replicas);
     }
 
-    fn weigh(&mut self, side: u64) -> Outcome {
-        self.write(Write::Weigh(side))
+    fn scale_to_half(&mut self, revision: usize) {
+        self.scale(revision, self.replicas.div_ceil(2));
+    }
+
+    fn flip(&mut self, service: usize, revision: usize) {
+        self.write(Write::Flip { service, revision });
+    }
+
+    fn weigh(&mut self, side: u64) {
+        self.write(Write::Weigh(side));
     }
 
     /// Brings a revision up behind `side`, and gives it half the traffic.
-    fn begin_canary(&mut self, revision: usize) -> Outcome {
-        self.flip(SIDE, revision)?;
-        self.scale_to_half(revision)?;
-        self.weigh(50)?;
-        self.pause(20)
+    fn begin_canary(&mut self, revision: usize) {
+        self.flip(SIDE, revision);
+        self.scale_to_half(revision);
+        self.weigh(50);
+        self.pause(20);
     }
 
     /// Argo's scale-down delay, and then the scale-down.
-    fn retire(&mut self, revision: usize) -> Outcome {
-        self.pause(30)?;
-        self.scale(revision, 0)
+    fn retire(&mut self, revision: usize) {
+        self.pause(30);
+        self.scale(revision, 0);
     }
 
-    fn promote(&mut self, revision: usize) -> Outcome {
-        self.scale_to_full(revision)?;
-        self.weigh(100)
+    fn promote(&mut self, revision: usize) {
+        self.scale_to_full(revision);
+        self.weigh(100);
     }
 }
 
-fn ping_pong(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.promote(1)?;
-    world.retire(0)
+fn ping_pong(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.promote(1);
+    script.retire(0);
 }
 
 /// A stable pod restarts at the wrong moment, and the weights go new, old, new.
-fn ping_pong_wavering(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.promote(1)?;
-    world.pause(5)?;
-    world.weigh(0)?;
-    world.weigh(100)?;
-    world.retire(0)
+fn ping_pong_wavering(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.promote(1);
+    script.pause(5);
+    script.weigh(0);
+    script.weigh(100);
+    script.retire(0);
 }
 
-fn ping_pong_abort(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.abort();
-    world.weigh(0)?;
-    world.retire(1)
+fn ping_pong_abort(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.abort();
+    script.weigh(0);
+    script.retire(1);
 }
 
 /// The weighted Service is pointed at a revision that has no pods, before the weight is reset.
-fn ping_pong_new_revision(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.flip(SIDE, 2)?;
-    world.weigh(0)?;
-    world.scale_to_half(2)?;
-    world.scale(1, 0)?;
-    world.promote(2)?;
-    world.retire(0)
+fn ping_pong_new_revision(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.flip(SIDE, 2);
+    script.weigh(0);
+    script.scale_to_half(2);
+    script.scale(1, 0);
+    script.promote(2);
+    script.retire(0);
 }
 
-fn dynamic_stable_scale(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.scale_to_half(0)?;
-    world.promote(1)?;
-    world.scale(0, 0)
+fn dynamic_stable_scale(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.scale_to_half(0);
+    script.promote(1);
+    script.scale(0, 0);
 }
 
-fn dynamic_abort(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.promote(1)?;
-    world.scale(0, 0)?;
-    world.abort();
-    world.scale_to_half(0)?;
-    world.weigh(50)?;
-    world.scale_to_half(1)?;
-    world.scale_to_full(0)?;
-    world.weigh(0)?;
-    world.scale(1, 0)
+fn dynamic_abort(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.promote(1);
+    script.scale(0, 0);
+    script.abort();
+    script.scale_to_half(0);
+    script.weigh(50);
+    script.scale_to_half(1);
+    script.scale_to_full(0);
+    script.weigh(0);
+    script.scale(1, 0);
 }
 
 /// At the end the stable Service is flipped, and at once gets all the weight back.
-fn canary(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.promote(1)?;
-    world.flip(MAIN, 1)?;
-    world.weigh(0)?;
-    world.retire(0)
+fn canary(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.promote(1);
+    script.flip(MAIN, 1);
+    script.weigh(0);
+    script.retire(0);
 }
 
 /// The canary Service is flipped before its weight goes, and flaps on the next pass.
-fn canary_abort(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.abort();
+fn canary_abort(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.abort();
     for revision in [0, 1, 0] {
-        world.flip(SIDE, revision)?;
-        world.pause(0)?;
+        script.flip(SIDE, revision);
+        script.pause(0);
     }
-    world.weigh(0)?;
-    world.retire(1)
+    script.weigh(0);
+    script.retire(1);
 }
 
 /// The stable Service is flipped at whatever weight it has.
-fn promote_full(world: &mut World) -> Outcome {
-    world.begin_canary(1)?;
-    world.scale_to_full(1)?;
-    world.flip(MAIN, 1)?;
-    world.weigh(0)?;
-    world.retire(0)
+fn promote_full(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.scale_to_full(1);
+    script.flip(MAIN, 1);
+    script.weigh(0);
+    script.retire(0);
 }
 
 /// The route names only the Services that it needs, so their bindings come and go.
-fn sparse_route(world: &mut World) -> Outcome {
-    world.flip(SIDE, 1)?;
-    world.scale_to_full(1)?;
-    world.write(Write::NameSide)?;
-    world.pause(20)?;
-    world.weigh(50)?;
-    world.pause(20)?;
-    world.write(Write::DropMain)?;
-    world.pause(2)?;
-    world.scale(0, 0)
+fn sparse_route(script: &mut Script<'_>) {
+    script.flip(SIDE, 1);
+    script.scale_to_full(1);
+    script.write(Write::NameSide);
+    script.pause(20);
+    script.weigh(50);
+    script.pause(20);
+    script.write(Write::DropMain);
+    script.pause(2);
+    script.scale(0, 0);
 }
 
-fn blue_green(world: &mut World) -> Outcome {
-    world.scale_to_full(1)?;
-    world.flip(MAIN, 1)?;
-    world.retire(0)
+fn blue_green(script: &mut Script<'_>) {
+    script.scale_to_full(1);
+    script.flip(MAIN, 1);
+    script.retire(0);
 }
 
-fn blue_green_rollback(world: &mut World) -> Outcome {
-    world.scale_to_full(1)?;
-    world.flip(MAIN, 1)?;
-    world.pause(20)?;
-    world.abort();
-    world.flip(MAIN, 0)?;
-    world.retire(1)
+fn blue_green_rollback(script: &mut Script<'_>) {
+    script.scale_to_full(1);
+    script.flip(MAIN, 1);
+    script.pause(20);
+    script.abort();
+    script.flip(MAIN, 0);
+    script.retire(1);
 }
 
 /// One pod of surge, none unavailable, and no readiness gate.
-fn rolling_update(world: &mut World) -> Outcome {
-    let replicas = world.cluster.replicas;
+fn rolling_update(script: &mut Script<'_>) {
+    let replicas = script.replicas;
     for new in 1..=replicas {
-        world.scale(1, new)?;
-        world.pause(0)?;
-        world.scale(0, replicas - new)?;
+        script.scale(1, new);
+        script.pause(0);
+        script.scale(0, replicas - new);
     }
-    Ok(())
+}
+
+fn weight_move(script: &mut Script<'_>) {
+    script.begin_canary(1);
+}
+
+/// Two writers each rely on the other's pods, at the same moment.
+fn both_to_zero(script: &mut Script<'_>) {
+    script.scale_to_full(1);
+    script.pause(30);
+    let empty = |revision| Act::Write { write: Write::Scale { revision, to: 0 }, patience: Some(secs(20)) };
+    script.acts.extend([Act::Meanwhile(vec![empty(0)]), empty(1)]);
 }
 
 /// Any write at any time, from someone who soon gives up.
-fn no_plan(world: &mut World) -> Outcome {
-    world.scale_to_full(1)?;
+fn no_plan(script: &mut Script<'_>) {
+    script.scale_to_full(1);
     let mut writes = vec![None];
     for revision in [0, 1] {
-        writes.extend([0, 0, 1, world.cluster.replicas].map(|to| Some(Write::Scale { revision, to })));
+        writes.extend([0, 0, 1, script.replicas].map(|to| Some(Write::Scale { revision, to })));
         writes.extend([MAIN, SIDE].map(|service| Some(Write::Flip { service, revision })));
     }
     writes.extend([0, 0, 50, 100, 100].map(|side| Some(Write::Weigh(side))));
     for _ in 0..12 {
-        let Some(write) = world.choices.pick(Site::Whim, &writes).filter(|it| !world.cluster.has(*it)) else {
-            continue;
-        };
-        let limit = world.now + secs(world.choices.pick(Site::Whim, &[0, 70]));
-        world.try_until(write, |_| limit)?;
-        world.pause(1)?;
+        let Some(write) = script.choices.pick(Site::Whim, &writes) else { continue };
+        let patience = Some(secs(script.choices.pick(Site::Whim, &[0, 70])));
+        script.acts.push(Act::Write { write, patience });
+        script.pause(1);
     }
-    Ok(())
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use kube_belay::evidence::{Live, Share, Stamp, Time, Timeline};
 
-use crate::guard::Rules;
-use crate::world::secs;
+use crate::clock::secs;
+use crate::rules::Rules;
 
 const WEIGHTS: [u64; 3] = [0, 50, 100];
 /// In ticks.

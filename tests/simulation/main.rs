@@ -1,46 +1,71 @@
 //! Searches for a history in which the rules lose traffic or wedge a rollout. See docs/simulation.md.
 
+mod api;
+mod app;
+mod aws;
 mod balancer;
 mod choices;
+mod clock;
 mod cluster;
+mod controller;
 mod flows;
-mod guard;
 mod interleavings;
 mod objects;
+mod replica;
+mod rules;
 mod search;
-mod senses;
+mod watches;
 mod world;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use kube_belay::policy::Reason;
 
-use crate::flows::CONTROLLERS;
-use crate::guard::Rules;
+use crate::flows::{CONTROLLERS, CROWDS, Flow};
 use crate::interleavings::Bounds;
+use crate::rules::Rules;
 use crate::search::{History, exhaustively, from_seeds};
 use crate::world::{Failure, Tally};
 
 const FEW_EDITS: Bounds = Bounds { edits: 2, restarts: 1, busy_ticks: 1 };
 
-fn check_seeds(seeds: Range<u64>) {
-    let flows: Vec<_> = flows::all().collect();
-    let threads = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-    let bound = |thread| seeds.start + (seeds.end - seeds.start) * thread / threads;
-    let mut tally = Tally::default();
+fn run_seeds(flows: impl Iterator<Item = &'static Flow>, seeds: Range<u64>) -> Tally {
+    let flows: Vec<_> = flows.collect();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let (next, mut tally) = (AtomicU64::new(seeds.start), Tally::default());
+    // One thread's counterexample ends the search for all.
+    let search = || {
+        let seeds_left =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < seeds.end);
+        from_seeds(Rules::Whole, &flows, seeds_left).inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))
+    };
     std::thread::scope(|scope| {
-        let (flows, parts) = (&flows, (0..threads).map(|thread| bound(thread)..bound(thread + 1)));
-        let parts: Vec<_> =
-            parts.map(|part| scope.spawn(move || from_seeds(Rules::Whole, flows, part).unwrap())).collect();
-        parts.into_iter().for_each(|part| tally.add(&part.join().expect("a history broke a promise")));
+        let parts: Vec<_> = (0..threads).map(|_| scope.spawn(search)).collect();
+        parts.into_iter().for_each(|part| tally.add(&part.join().expect("a search panicked").unwrap()));
     });
     println!("seeds {seeds:?}: {tally:#?}");
+    tally
+}
 
+/// With no fault but the load itself.
+fn check_crowd(flow: &'static Flow) {
+    let tally = exhaustively(flow, &mut Vec::new(), 0).unwrap();
+    assert!(tally.denied.contains_key(&Reason::EvidenceUnavailable), "no write had to wait for the limiter");
+    assert_eq!(tally.excused, 0);
+}
+
+fn check_seeds(seeds: Range<u64>) {
+    let tally = run_seeds(flows::single(), seeds);
     use Reason::*;
     for reason in [TrafficLeaving, StillRegistered, ReplacementsRegistering, EvidenceUnavailable, LastPods] {
         assert!(tally.denied.contains_key(&reason), "no write was denied as {reason:?}");
     }
-    assert!(tally.bridges > 0 && tally.restarts > 0, "nothing was bridged, or the guard never restarted");
+    let Tally { woken, bridges, reservations, conflicts, kills, .. } = tally;
+    assert!(
+        [woken, bridges, reservations, conflicts, kills].iter().all(|count| *count > 0),
+        "something never happened"
+    );
     assert!(tally.excused * 25 < tally.histories, "too many losses were excused");
 }
 
@@ -70,6 +95,16 @@ fn check_is_caught(rules: Rules) {
 #[test]
 fn seeded_histories_keep_both_promises() {
     check_seeds(0..520);
+}
+
+#[test]
+fn thirty_rolling_updates_at_once_keep_their_need() {
+    check_crowd(&CROWDS[0]);
+}
+
+#[test]
+fn thirty_weight_moves_at_once_lose_nothing() {
+    check_crowd(&CROWDS[1]);
 }
 
 #[test]
@@ -112,7 +147,7 @@ fn a_guard_that_forgets_at_a_restart_loses_traffic() {
 
 #[test]
 fn a_printed_history_replays_line_for_line() {
-    for (flow, seed) in flows::all().cycle().zip(0..39) {
+    for (flow, seed) in flows::single().cycle().zip(0..42) {
         let (history, trace) = History::seeded(Rules::Whole, flow, seed);
         assert_eq!(history.to_string().parse::<History>().unwrap().trace(), trace, "{history}");
     }
@@ -139,6 +174,14 @@ mod long {
     fn seeds() {
         let first = number("FIRST_SEED", 0);
         check_seeds(first..first + number("HISTORIES", 1_000_000));
+    }
+
+    /// Each of these takes as long as a hundred others.
+    #[test]
+    #[ignore = "make simulate"]
+    fn crowds() {
+        let first = number("FIRST_SEED", 0);
+        run_seeds(CROWDS.iter(), first..first + number("HISTORIES", 1_000_000).div_ceil(500));
     }
 
     #[test]

@@ -10,17 +10,18 @@ use kube_belay::evidence::{
 };
 use kube_belay::policy::{self, Change, RouteEdit};
 
-use crate::cluster::{Cluster, LONG_AGO, MAIN, Neighbour, Phase, REVISIONS, SERVICES, SIDE, Shape, Weights, Write};
+use crate::cluster::{
+    Cluster, GROUPS, LONG_AGO, MAIN, Neighbour, Phase, REVISIONS, SERVICES, SIDE, Shape, Weights, Write,
+};
 
-const SHOP: Name = Name::new_inline("shop");
 const WEB: Name = Name::new_inline("web");
 const HTTP: Name = Name::new_inline("http");
-/// The second Ingress, its host, its binding and its target group.
+/// The second Ingress, its host and its binding.
 pub const SECOND: Name = Name::new_inline("second");
 /// The number of the first worker pod.
 const WORKERS: usize = 250;
 const REVISION_NAMES: [Name; REVISIONS] = [Name::new_inline("v0"), Name::new_inline("v1"), Name::new_inline("v2")];
-/// A Service, its binding, its target group and its bridge all have one name.
+/// A Service, its binding and its bridge all have one name.
 pub const SERVICE_NAMES: [Name; 2] = [Name::new_inline(SERVICES[MAIN]), Name::new_inline(SERVICES[SIDE])];
 
 static APP: LazyLock<Labels> = LazyLock::new(|| [("app", "web")].into_iter().collect());
@@ -29,7 +30,6 @@ static HASHED: LazyLock<[Labels; REVISIONS]> =
 static PORTS: LazyLock<Arc<Vec<(Name, u16)>>> = LazyLock::new(|| Arc::new(vec![(HTTP, 8080)]));
 static POD_NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| (0..=u8::MAX).map(|it| format!("p{it}").into()).collect());
 
-/// An object's name is also its UID.
 #[derive(Clone, Copy)]
 pub enum Key {
     Namespace,
@@ -47,15 +47,31 @@ pub enum Key {
 }
 
 pub fn matcher(host: &str) -> Option<Matcher> {
-    Some(Matcher::new(host, "/", false))
+    static MATCHERS: LazyLock<[Matcher; 2]> =
+        LazyLock::new(|| [WEB, SECOND].map(|host| Matcher::new(&host, "/", false)));
+    Some(MATCHERS[usize::from(host == SECOND)].clone())
 }
 
 pub fn pod_name(pod: usize) -> Name {
     POD_NAMES[pod].clone()
 }
 
-pub fn address(pod: usize) -> IpAddr {
-    [10, 0, 0, pod as u8].into()
+fn number_in(name: &str) -> usize {
+    name.rsplit(['-', 'v']).next().and_then(|number| number.parse().ok()).expect("the name ends in a number")
+}
+
+/// The workload that a namespace or a target group belongs to.
+pub fn workload_in(name: &str) -> usize {
+    number_in(name)
+}
+
+pub fn revision_named(name: &str) -> usize {
+    number_in(name)
+}
+
+/// Which of its workload's groups a target group or a binding is.
+pub fn group_named(name: &str) -> usize {
+    GROUPS.iter().position(|group| name.starts_with(group)).expect("there is such a group")
 }
 
 /// The percentage that a Service gets when `side` gets this many.
@@ -64,6 +80,23 @@ pub fn percent(service: usize, side: u64) -> u64 {
 }
 
 impl Cluster {
+    pub fn address(&self, pod: usize) -> IpAddr {
+        [10, 0, self.index as u8, pod as u8].into()
+    }
+
+    fn uid(&self, name: &Name) -> Name {
+        name.chars().chain(['.']).chain(self.namespace.chars()).collect()
+    }
+
+    /// What a Service, a ReplicaSet or its owner picks its pods by.
+    pub fn selector(&self, id: &ObjectId) -> Labels {
+        match id.kind {
+            Kind::Service => self.labels(self.selectors[usize::from(id.name == SERVICE_NAMES[SIDE])].0),
+            Kind::ReplicaSet => self.labels(revision_named(&id.name)),
+            _ => APP.clone(),
+        }
+    }
+
     /// Everything that a list would return.
     pub fn keys(&self) -> Vec<Key> {
         let mut keys = vec![Key::Namespace, Key::Owner, Key::Route];
@@ -78,7 +111,7 @@ impl Cluster {
 
     pub fn id(&self, key: Key) -> ObjectId {
         let (kind, name) = match key {
-            Key::Namespace => (Kind::Namespace, SHOP),
+            Key::Namespace => (Kind::Namespace, self.namespace.clone()),
             Key::Owner if self.shape == Shape::Rolling => (Kind::Deployment, WEB),
             Key::Owner => (Kind::Rollout, WEB),
             Key::ReplicaSet(revision) => (Kind::ReplicaSet, REVISION_NAMES[revision].clone()),
@@ -92,7 +125,7 @@ impl Cluster {
             Key::SecondIngress => (Kind::Ingress, SECOND),
             Key::SecondBinding => (Kind::Binding, SECOND),
         };
-        ObjectId { kind, namespace: SHOP, name }
+        ObjectId { kind, namespace: self.namespace.clone(), name }
     }
 
     /// What `managedFields` would say, for the kinds where it matters.
@@ -105,7 +138,8 @@ impl Cluster {
     }
 
     pub fn object(&self, key: Key) -> Option<Object> {
-        let uid = self.id(key).name;
+        let name = self.id(key).name;
+        let uid = self.uid(&name);
         Some(match key {
             Key::Namespace => Object::Namespace(NamespaceInfo::default()),
             Key::Owner => Object::Owner(Owner {
@@ -114,25 +148,27 @@ impl Cluster {
                 strategy: self.strategy(),
             }),
             Key::ReplicaSet(revision) => Object::ReplicaSet(ReplicaSet {
-                rollout_hash: (self.shape != Shape::Rolling).then(|| uid.clone()),
+                rollout_hash: (self.shape != Shape::Rolling).then_some(name),
                 workload: Workload {
                     uid,
                     generation: self.generations[revision],
                     replicas: self.wanted[revision],
                     ..Workload::default()
                 },
-                owner: Some(OwnerRef { kind: self.id(Key::Owner).kind, name: WEB, uid: WEB }),
+                owner: Some(OwnerRef { kind: self.id(Key::Owner).kind, name: WEB, uid: self.uid(&WEB) }),
                 revision: revision as u64,
+                held: self.holds[revision].0,
+                hold: self.holds[revision].1,
                 ..ReplicaSet::default()
             }),
             Key::Pod(index) => {
                 let pod = self.pods[index];
                 Object::Pod(Pod {
                     uid: uid.as_str().into(),
-                    name: uid.as_str().into(),
+                    name: name.as_str().into(),
                     labels: self.labels(pod.revision),
                     replica_set: Some(REVISION_NAMES[pod.revision].clone().into()),
-                    ips: [Some(address(index)), None],
+                    ips: [Some(self.address(index)), None],
                     named_ports: PORTS.clone(),
                     ready: pod.phase == Phase::Ready,
                     containers_ready: pod.phase == Phase::Ready,
@@ -142,9 +178,9 @@ impl Cluster {
             }
             Key::Worker(revision) => Object::Pod(Pod {
                 uid: uid.as_str().into(),
-                name: uid.as_str().into(),
+                name: name.as_str().into(),
                 labels: self.labels(revision),
-                ips: [Some(address(WORKERS + revision)), None],
+                ips: [Some(self.address(WORKERS + revision)), None],
                 ready: true,
                 containers_ready: true,
                 ..Pod::default()
@@ -166,8 +202,8 @@ impl Cluster {
             Key::SecondIngress => Object::Route(self.route_to(SECOND, vec![(self.upstream(SIDE), 1)])),
             Key::Binding(service) if !self.bound[service] => return None,
             Key::Binding(_) | Key::SecondBinding => Object::Binding(Binding {
-                group: uid.clone(),
-                service: if uid == SECOND { SERVICE_NAMES[SIDE].clone() } else { uid.clone() },
+                group: self.groups[group_named(&name)].clone(),
+                service: if name == SECOND { SERVICE_NAMES[SIDE].clone() } else { name },
                 uid,
                 port: None,
                 ip_targets: Some(true),
@@ -198,7 +234,11 @@ impl Cluster {
     }
 
     fn stack(&self) -> Stack {
-        if self.has_second_ingress() { Stack::IngressGroup(SHOP) } else { Stack::Object(self.id(Key::Route)) }
+        if self.has_second_ingress() {
+            Stack::IngressGroup(self.namespace.clone())
+        } else {
+            Stack::Object(self.id(Key::Route))
+        }
     }
 
     fn upstream(&self, service: usize) -> Upstream {
@@ -215,7 +255,7 @@ impl Cluster {
                 destinations: Rule::split(weights),
                 ..Rule::default()
             }],
-            uid: name,
+            uid: self.uid(&name),
             stacks: for_elb.then(|| self.stack()).into_iter().collect(),
             for_elb,
             ..Route::default()
@@ -252,7 +292,7 @@ impl Cluster {
             }
         };
         let id = self.subject(write);
-        Some(Change::new(id.clone(), id.name, judged))
+        Some(Change::new(id.clone(), self.uid(&id.name), judged))
     }
 
     /// For the trace: `[v0-p0 v1-p2]`.

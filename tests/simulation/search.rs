@@ -1,12 +1,12 @@
 //! Runs histories, from seeds or one after another, and makes a failing one short enough to read.
 
 use std::fmt;
-use std::ops::Range;
 use std::str::FromStr;
 
 use crate::choices::{Choice, Choices};
-use crate::flows::{self, Flow, NO_PLAN};
-use crate::guard::Rules;
+use crate::clock::Clock;
+use crate::flows::{self, Flow};
+use crate::rules::Rules;
 use crate::world::{Failure, Outcome, Tally, World};
 
 /// All that is needed to run a history again.
@@ -26,15 +26,15 @@ pub struct Counterexample {
 pub type Search = Result<Tally, Counterexample>;
 
 fn run(rules: Rules, flow: &Flow, choices: Choices, traced: bool) -> (World, Outcome) {
-    let mut world = World::new(flow.shape, rules, choices, traced);
-    let outcome = (flow.run)(&mut world).and_then(|()| world.finish(flow.name != NO_PLAN.name));
+    let mut world = World::new(flow, rules, choices, traced);
+    let outcome = world.run();
     (world, outcome)
 }
 
 impl History {
     pub fn seeded(rules: Rules, flow: &'static Flow, seed: u64) -> (Self, Vec<String>) {
-        let (world, _) = run(rules, flow, Choices::seeded(seed), true);
-        (Self { rules, flow, departures: world.choices.departures() }, world.trace.unwrap_or_default())
+        let (world, _) = run(rules, flow, Choices::seeded(seed, flow.workloads), true);
+        (Self { rules, flow, departures: world.clock.choices.departures() }, world.clock.trace.unwrap_or_default())
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -42,7 +42,7 @@ impl History {
     }
 
     pub fn trace(&self) -> Vec<String> {
-        run(self.rules, self.flow, Choices::given(&self.departures), true).0.trace.unwrap_or_default()
+        run(self.rules, self.flow, Choices::given(&self.departures), true).0.clock.trace.unwrap_or_default()
     }
 
     /// Histories with one departure fewer. Those that follow it at the same site may then come one visit sooner.
@@ -102,22 +102,23 @@ fn check(rules: Rules, flow: &'static Flow, choices: Choices) -> Result<World, C
     let (world, outcome) = run(rules, flow, choices, false);
     match outcome {
         Ok(()) => Ok(world),
-        Err(failure) => Err(History { rules, flow, departures: world.choices.departures() }.shrink(failure)),
+        Err(failure) => Err(History { rules, flow, departures: world.clock.choices.departures() }.shrink(failure)),
     }
 }
 
 /// One history for each seed, taking the flows in turn.
-pub fn from_seeds(rules: Rules, flows: &[&'static Flow], seeds: Range<u64>) -> Search {
+pub fn from_seeds(rules: Rules, flows: &[&'static Flow], seeds: impl Iterator<Item = u64>) -> Search {
     let mut tally = Tally::default();
     for seed in seeds {
-        tally.add(&check(rules, flows[(seed % flows.len() as u64) as usize], Choices::seeded(seed))?.tally);
+        let flow = flows[(seed % flows.len() as u64) as usize];
+        tally.add(&check(rules, flow, Choices::seeded(seed, flow.workloads))?.tally);
     }
     Ok(tally)
 }
 
 /// Every history of a flow that begins with these departures and has at most `more` after them.
 pub fn exhaustively(flow: &'static Flow, departures: &mut Vec<Choice>, more: usize) -> Search {
-    let World { choices, mut tally, .. } = check(Rules::Whole, flow, Choices::given(departures))?;
+    let World { clock: Clock { choices, .. }, mut tally, .. } = check(Rules::Whole, flow, Choices::given(departures))?;
     let after_the_last = choices.made.iter().rposition(|(choice, _)| choice.option != 0).map_or(0, |at| at + 1);
     for &(choice, options) in choices.made[after_the_last..].iter().filter(|_| more > 0) {
         for option in 1..options {
