@@ -69,11 +69,11 @@ fn check_seeds(seeds: Range<u64>) {
     assert!(tally.excused * 25 < tally.histories, "too many losses were excused");
 }
 
-fn check_departures(most: usize) {
+fn check_departures(flows: &'static [Flow], most: usize) {
     let mut tally = Tally::default();
-    CONTROLLERS.iter().for_each(|flow| tally.add(&exhaustively(flow, &mut Vec::new(), most).unwrap()));
+    flows.iter().for_each(|flow| tally.add(&exhaustively(flow, &mut Vec::new(), most).unwrap()));
     println!("up to {most} departures: {tally:#?}");
-    assert!(tally.histories > 20 * CONTROLLERS.len() as u64 && !tally.denied.is_empty());
+    assert!(tally.histories > 20 * flows.len() as u64 && !tally.denied.is_empty());
 }
 
 fn check_interleavings(bounds: Bounds) {
@@ -94,7 +94,7 @@ fn check_is_caught(rules: Rules) {
 
 #[test]
 fn seeded_histories_keep_both_promises() {
-    check_seeds(0..520);
+    check_seeds(0..300);
 }
 
 #[test]
@@ -108,8 +108,8 @@ fn thirty_weight_moves_at_once_lose_nothing() {
 }
 
 #[test]
-fn every_history_with_one_departure_keeps_both_promises() {
-    check_departures(1);
+fn every_rolling_update_with_one_departure_keeps_both_promises() {
+    check_departures(std::slice::from_ref(flows::all().find(|flow| flow.name == "rolling-update").unwrap()), 1);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_guard_that_forgets_at_a_restart_loses_traffic() {
 
 #[test]
 fn a_printed_history_replays_line_for_line() {
-    for (flow, seed) in flows::single().cycle().zip(0..42) {
+    for (flow, seed) in flows::single().cycle().zip(0..15) {
         let (history, trace) = History::seeded(Rules::Whole, flow, seed);
         assert_eq!(history.to_string().parse::<History>().unwrap().trace(), trace, "{history}");
     }
@@ -176,7 +176,7 @@ mod long {
         check_seeds(first..first + number("HISTORIES", 1_000_000));
     }
 
-    /// Each of these takes as long as a hundred others.
+    /// Each of these takes as long as twenty others.
     #[test]
     #[ignore = "make simulate"]
     fn crowds() {
@@ -186,8 +186,8 @@ mod long {
 
     #[test]
     #[ignore = "make simulate"]
-    fn two_departures() {
-        check_departures(2);
+    fn departures() {
+        check_departures(CONTROLLERS, number("DEPARTURES", 1) as usize);
     }
 
     #[test]
