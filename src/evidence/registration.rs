@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::backend::Doom;
 use super::reading::is_active;
 use super::{
-    BackendId, Bridge, Evidence, Health, Kind, ObjectId, Pod, Roster, Stamp, TargetDescription, Targets, Time,
+    BackendId, Bridge, Departed, Evidence, Health, Kind, ObjectId, Pod, Roster, Stamp, TargetDescription, Targets, Time,
 };
 
 /// The addresses that a Service's endpoints give each of its IP target groups.
@@ -75,9 +75,13 @@ impl Evidence {
     /// A bridge is made before its flip, but the two watches may deliver them the other way round.
     pub(super) fn reprieve(&mut self, slice: &ObjectId, bridge: &Bridge) {
         let service = slice.beside(Kind::Service, &bridge.service);
+        // Slices come in order, so pods that an earlier one took with it have really been out.
+        let departures = self.namespace(&service.namespace).map_or(&[][..], |it| it.departures(&service.name));
+        let unbridged = departures.iter().filter(|it| matches!(it.who, Departed::Bridged(_))).map(|it| it.at).max();
+        let stands = |doom: &Doom| doom.at < bridge.flipped || Some(doom.at) <= unbridged;
         for id in self.backends_of(&service).map(|backend| backend.id.clone()).collect::<Vec<_>>() {
             let Some(group) = self.group_mut(&id) else { continue };
-            group.doomed.retain(|ip, doom| doom.at < bridge.flipped || bridge.pods.iter().all(|pod| pod.ip != *ip));
+            group.doomed.retain(|ip, doom| stands(doom) || bridge.pods.iter().all(|pod| pod.ip != *ip));
         }
     }
 }
