@@ -37,6 +37,8 @@ pub enum Effect {
 pub struct Answer {
     pub change: Change,
     pub verdict: Verdict,
+    /// The held label made the API server review the same request again, so it has been counted already.
+    pub repeat: bool,
 }
 
 /// Goes back with the result of a call, and tells the engine what was waiting for it.

@@ -101,6 +101,8 @@ pub(super) struct Hold {
     verdict: Option<Verdict>,
     /// When this replica last denied it, if it has.
     asked: Option<Time>,
+    /// When a review put the held label on, if no other has been denied since.
+    labelled: Option<Time>,
     /// When it was last seen being denied.
     active_at: Time,
     /// When the present second of reviews began, and how many it has had.
@@ -132,6 +134,7 @@ impl Hold {
             since,
             verdict: None,
             asked: None,
+            labelled: None,
             active_at: since,
             reviews: (Time::default(), 0),
             releases: 0,
@@ -178,6 +181,11 @@ impl Hold {
         let (began, count) = if now < self.reviews.0 + SECOND { self.reviews } else { (now, 0) };
         self.reviews = (began, count.saturating_add(1));
         count >= REVIEWS_A_SECOND
+    }
+
+    /// True at most once for each time that a review has put the label on.
+    pub fn was_just_labelled(&mut self, now: Time) -> bool {
+        self.labelled.take().is_some_and(|at| now < at + WRITE_TIMEOUT)
     }
 
     fn is_active(&self) -> bool {
@@ -293,7 +301,9 @@ impl Hold {
     /// Puts the label on even if the write would pass by now. If it is on already, the same record changes nothing,
     /// and so wakes nobody.
     fn label(&mut self, review: Option<ReviewId>, cx: &mut Context<'_>) -> State {
-        let record = self.standing_record(cx.evidence()).unwrap_or_else(|| self.record(cx.evidence(), cx.now));
+        let standing = self.standing_record(cx.evidence());
+        self.labelled = (review.is_some() && standing.is_none()).then_some(cx.now);
+        let record = standing.unwrap_or_else(|| self.record(cx.evidence(), cx.now));
         self.write(true, Some(record), review, cx)
     }
 
@@ -323,7 +333,7 @@ impl Hold {
             }
             Err(error) => error,
         };
-        (self.due, self.rest_until) = (cx.now, cx.now + PATIENCE);
+        (self.due, self.rest_until, self.labelled) = (cx.now, cx.now + PATIENCE, None);
         if error.is_overtaken() {
             return State::Released;
         }

@@ -34,6 +34,11 @@ impl Holds {
         change.checked = hold.is_some_and(|hold| hold.is_asked_too_often(cx.now));
     }
 
+    /// Whether this denial directly follows the one that put the held label on.
+    pub fn is_repeat(&mut self, change: &Change, now: Time) -> bool {
+        self.0.get_mut(&change.object).is_some_and(|hold| hold.is_about(change) && hold.was_just_labelled(now))
+    }
+
     /// Returns whether the review has to wait for the ReplicaSet's label.
     pub fn denied(&mut self, change: &Change, verdict: &Verdict, review: ReviewId, cx: &mut Context<'_>) -> bool {
         if self.0.get(&change.object).is_some_and(|hold| !hold.is_about(change)) {

@@ -117,7 +117,7 @@ impl Settings {
             }
         }
         match worst {
-            Some((at, verdict)) => Ok(Answer { change: changes.swap_remove(at), verdict }),
+            Some((at, verdict)) => Ok(Answer { change: changes.swap_remove(at), verdict, repeat: false }),
             None => Err(changes),
         }
     }

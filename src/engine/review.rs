@@ -135,10 +135,13 @@ impl Review {
         (self.state, self.due) = match std::mem::replace(&mut self.state, State::Answered) {
             State::Judging(mut inquiry) => match inquiry.run(self.id, self.deadlines, reservations, holds, cx) {
                 Err(due) => (State::Judging(inquiry), due),
-                Ok(answer) if self.follow_up(&answer, holds, audit, cx) => {
-                    (State::Labelling(Box::new(answer)), self.deadlines.label)
+                Ok(mut answer) => {
+                    if self.follow_up(&mut answer, holds, audit, cx) {
+                        (State::Labelling(Box::new(answer)), self.deadlines.label)
+                    } else {
+                        self.answer(Box::new(answer), cx)
+                    }
                 }
-                Ok(answer) => self.answer(Box::new(answer), cx),
             },
             State::Labelling(answer) => self.answer(answer, cx),
             State::Answered => (State::Answered, NEVER),
@@ -151,8 +154,8 @@ impl Review {
     }
 
     /// Starts what outlives the review. Returns whether the answer has to wait for a label.
-    fn follow_up(&self, answer: &Answer, holds: &mut Holds, audit: &mut Audit, cx: &mut Context<'_>) -> bool {
-        let Answer { change, verdict } = answer;
+    fn follow_up(&self, answer: &mut Answer, holds: &mut Holds, audit: &mut Audit, cx: &mut Context<'_>) -> bool {
+        let Answer { change, verdict, repeat } = answer;
         // Whatever the mutating webhook lets by unchanged is validated next.
         let is_final = !change.mutating || (verdict.action != Action::Allow && verdict.mode == Mode::Enforce);
         // Anyone can send a review, so one of an object that is not stored leaves nothing behind.
@@ -165,6 +168,7 @@ impl Review {
             holds.admitted(&change.object, &change.uid, cx);
             return false;
         }
+        *repeat = holds.is_repeat(change, cx.now);
         holds.denied(change, verdict, self.id, cx)
     }
 }
@@ -187,7 +191,7 @@ impl Inquiry {
             let change = Change { dry_run: self.dry_run, ..self.current.change.clone() };
             let worst = match self.worst.take() {
                 Some(worst) if worst.verdict.rank() >= verdict.rank() => worst,
-                _ => Answer { change, verdict },
+                _ => Answer { change, verdict, repeat: false },
             };
             let Some(mut next) = self.remaining.pop() else { return Ok(worst) };
             next.dry_run |= worst.verdict.is_denial();

@@ -118,7 +118,7 @@ impl Guard {
         }
         let cause = self.stopped.get().cloned().unwrap_or(Name::new_static("its engine did not answer"));
         let verdict = self.policy.judge_blind(&first, &cause, &self.cache.evidence(), now());
-        Some(Answer { change: first, verdict })
+        Some(Answer { change: first, verdict, repeat: false })
     }
 
     /// Nobody listens once the guard has stopped.

@@ -39,7 +39,7 @@ impl Reporter {
 }
 
 impl Guard {
-    pub(super) fn conclude(&self, Answer { change, verdict }: Answer, took: Duration) -> Decision {
+    pub(super) fn conclude(&self, Answer { change, verdict, repeat }: Answer, took: Duration) -> Decision {
         let (evidence, now, object) = (self.cache.evidence(), now(), &change.object);
         let plain = verdict.action == Action::Allow;
         let message = if plain { String::new() } else { verdict.message(object, now) };
@@ -54,7 +54,9 @@ impl Guard {
         if change.mutating && (plain || verdict.mode != Mode::Enforce) {
             return Decision { verdict, message, wants_conflict };
         }
-        self.metrics.decided(namespace, object.kind, &verdict, took);
+        if !repeat {
+            self.metrics.decided(namespace, object.kind, &verdict, took);
+        }
         self.log(&change, &verdict, &message);
         if let Some((about, uid)) = workload.as_ref().filter(|_| !change.dry_run) {
             for note in &verdict.notes {

@@ -123,3 +123,13 @@ fn any_other_object_gets_no_label_and_is_forgotten_when_nobody_asks() {
     rig.wait(20.0);
     assert!(rig.engine.holds().is_empty());
 }
+
+#[test]
+fn only_the_review_that_the_label_itself_causes_is_a_repeat() {
+    let mut rig = held();
+    assert_eq!(rig.repeats, 0);
+    for _ in 0..3 {
+        rig.review(to_zero("v1"));
+        assert_eq!(rig.repeats, 1);
+    }
+}

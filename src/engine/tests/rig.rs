@@ -28,6 +28,8 @@ pub(super) struct Rig {
     /// The other calls to the API server, which the test answers.
     pub calls: VecDeque<(Ticket, ApiCall)>,
     pub answers: Vec<Verdict>,
+    /// How many answers have been marked as repeats.
+    pub repeats: u32,
     pub reports: Vec<Report>,
     inputs: VecDeque<Input>,
     reviews: u64,
@@ -70,6 +72,7 @@ impl Rig {
             cache_is_current: true,
             calls: VecDeque::new(),
             answers: Vec::new(),
+            repeats: 0,
             reports: Vec::new(),
             inputs: VecDeque::new(),
             reviews: 0,
@@ -212,7 +215,10 @@ impl Rig {
 
     fn carry_out(&mut self, effect: Effect) {
         match effect {
-            Effect::Answer { answer, .. } => self.answers.push(answer.verdict),
+            Effect::Answer { answer, .. } => {
+                self.repeats += u32::from(answer.repeat);
+                self.answers.push(answer.verdict);
+            }
             Effect::Api {
                 ticket,
                 call: ApiCall::Confirm(_) | ApiCall::ConfirmBridge(_) | ApiCall::AwaitVersion { .. },
