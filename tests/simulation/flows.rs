@@ -13,6 +13,8 @@ pub struct Flow {
     /// How many workloads go through it at the same moment.
     pub workloads: usize,
     pub owed: Owed,
+    /// The revision that `side` selects at the start.
+    pub side: usize,
     plan: fn(&mut Script<'_>),
 }
 
@@ -41,7 +43,7 @@ pub enum Act {
 }
 
 const fn flow(name: &'static str, shape: Shape, plan: fn(&mut Script<'_>)) -> Flow {
-    Flow { name, shape, workloads: 1, owed: Owed::Progress, plan }
+    Flow { name, shape, workloads: 1, owed: Owed::Progress, side: 0, plan }
 }
 
 impl Flow {
@@ -77,7 +79,7 @@ pub const RECKLESS: &[Flow] = &[
 /// More readings are wanted at once than the limiter has.
 pub const CROWDS: &[Flow] = &[
     Flow { workloads: 30, owed: Owed::Need, ..flow("thirty-rolling-updates", Shape::Rolling, rolling_update) },
-    Flow { workloads: 30, ..flow("thirty-weight-moves", Shape::Split, weight_move) },
+    Flow { workloads: 30, side: 1, ..flow("thirty-weight-moves", Shape::Split, weight_move) },
 ];
 
 /// Those with one workload.

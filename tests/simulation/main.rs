@@ -146,6 +146,13 @@ fn a_guard_that_forgets_at_a_restart_loses_traffic() {
 }
 
 #[test]
+fn a_bridge_that_is_built_as_another_is_removed_does_not_vouch_for_its_pods() {
+    let history: History = "whole canary-abort api-write.2=1 target-write.3=1 rule-write.1=3".parse().unwrap();
+    assert!(history.trace().iter().any(|line| line.ends_with("is to be Slow")), "the history has changed");
+    assert_eq!(history.outcome(), Ok(()));
+}
+
+#[test]
 fn a_printed_history_replays_line_for_line() {
     for (flow, seed) in flows::single().cycle().zip(0..15) {
         let (history, trace) = History::seeded(Rules::Whole, flow, seed);

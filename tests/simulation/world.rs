@@ -19,7 +19,7 @@ use crate::app::{App, AppEvent, Workload};
 use crate::aws::Aws;
 use crate::choices::{Choices, Site};
 use crate::clock::{Clock, note, secs};
-use crate::cluster::{Cluster, Neighbour};
+use crate::cluster::{Cluster, LONG_AGO, Neighbour};
 use crate::controller::{Controller, Cue};
 use crate::flows::{Flow, Owed};
 use crate::replica::{Process, Replica};
@@ -127,7 +127,10 @@ impl World {
         let router = choices.pick(Site::Router, &[Router::Alb, Router::Nlb, Router::TimerOnly]);
         let pods = choices.pick(Site::Replicas, &[2, 1, 3]);
         let neighbour = choices.pick(Site::Neighbour, &[Neighbour::None, Neighbour::Workers, Neighbour::SecondIngress]);
-        let cluster = |index| Cluster::new(index, flow.shape, router, pods, neighbour);
+        let cluster = |index| Cluster {
+            selectors: [(0, LONG_AGO), (flow.side, LONG_AGO)],
+            ..Cluster::new(index, flow.shape, router, pods, neighbour)
+        };
         let mut world = Self {
             clock: Clock::new(choices, traced),
             rules,
