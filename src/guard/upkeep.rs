@@ -128,7 +128,7 @@ mod tests {
     #[tokio::test]
     async fn a_task_that_keeps_dying_is_given_up() {
         let starts = AtomicU32::new(0);
-        supervise("test", (), async |()| drop(starts.fetch_add(1, Ordering::Relaxed))).await;
+        supervise("test", (), async |()| _ = starts.fetch_add(1, Ordering::Relaxed)).await;
         assert_eq!(starts.load(Ordering::Relaxed), MOST_DEATHS);
     }
 
