@@ -159,7 +159,6 @@ impl Cluster {
                 revision: revision as u64,
                 held: self.holds[revision].0,
                 hold: self.holds[revision].1,
-                ..ReplicaSet::default()
             }),
             Key::Pod(index) => {
                 let pod = self.pods[index];
