@@ -3,10 +3,11 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 copy=$root/target/unfixed
-export CARGO_TARGET_DIR=$root/target RUST_BACKTRACE=0
+export CARGO_TARGET_DIR=$root/target RUST_BACKTRACE=0 HISTORIES=${HISTORIES:-50000}
 rm -rf "$copy" && mkdir -p "$copy"
 tar -C "$root" --exclude=./target --exclude=./.git --exclude=./.tools -cf - . | tar -C "$copy" -xmf -
 cd "$copy"
+optimised=(--config profile.dev.package.kube-belay.opt-level=2 --config profile.dev.package.smol_str.opt-level=2)
 
 # without FILE FIXED UNFIXED, and then pairs of a test and the failure that it must report
 without() {
@@ -16,7 +17,7 @@ without() {
   [[ $text == *"$fixed"* ]] || { echo "$file no longer has: $fixed" >&2; exit 1; }
   printf '%s\n' "${text/"$fixed"/"$unfixed"}" >"$file"
   while (($#)); do
-    output=$(cargo test --locked --test simulation -- --exact --include-ignored "$1" 2>&1) || true
+    output=$(cargo test --locked --test simulation "${optimised[@]}" -- --exact --include-ignored "$1" 2>&1) || true
     grep -Eq "value: ($2) in " <<<"$output" || { printf '%s\n%s did not report %s\n' "$output" "$1" "$2" >&2; exit 1; }
     grep -E -m1 -B5 "^To replay" <<<"$output"
     shift 2
