@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use kube_belay::evidence::Time;
+use kube_belay::evidence::{BackendId, Roster, Time};
 
 use crate::balancer::Balancer;
 use crate::clock::{Clock, note};
 use crate::cluster::{Cluster, MAIN, SERVICES, Weights, Write};
 use crate::objects::percent;
-use crate::replica::Replica;
+use crate::replica::{Process, Replica};
 use crate::rules::Rules;
 use crate::world::{Event, Failure, Outcome, Tally};
 
@@ -113,6 +113,18 @@ impl App<'_> {
         }
         self.store(write);
         self.check()
+    }
+
+    /// A partial scale-down at a steady share makes no call to AWS, so it can keep the one pod that a zonal shift has
+    /// taken out of use.
+    pub fn keeps_shifted_pod_unread(&self, write: Write, by: Process) -> bool {
+        let (Write::Scale { revision, to: 1.. }, evidence) = (write, &self.replicas[by.replica].evidence) else {
+            return false;
+        };
+        self.cluster.services().filter(|service| self.has_shifted_pod(*service, revision)).any(|service| {
+            let backend = evidence.backend(&BackendId::Group(self.cluster.groups[service].clone()));
+            backend.is_some_and(|backend| Roster::new(evidence, backend, None, self.clock.now).fresh().is_none())
+        })
     }
 
     /// A rolling update that may have no pod unavailable has as many healthy pods as its Deployment asks for.

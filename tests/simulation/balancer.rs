@@ -113,6 +113,11 @@ impl App<'_> {
         targets.filter(|it| self.cluster.pods[it.pod].phase == Phase::Ready).count()
     }
 
+    pub fn has_shifted_pod(&self, service: usize, revision: usize) -> bool {
+        let mut targets = self.balancer.groups[service].targets.iter();
+        targets.any(|it| it.state == State::Shifted && self.cluster.pods[it.pod].revision == revision)
+    }
+
     /// It can serve, and no write is under way that might change that.
     pub fn is_secure(&self, service: usize) -> bool {
         let group = &self.balancer.groups[service];

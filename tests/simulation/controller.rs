@@ -211,7 +211,11 @@ impl World {
             // With AWS unreadable, last pods and flips are still promised all that they ever are.
             let on_readiness =
                 unproven && matches!(write, Write::Weigh(_) | Write::DropMain | Write::Scale { to: 1.., .. });
-            let unproven = on_readiness || verdict.action == Action::Warn;
+            let unread = match self.controllers[index].state {
+                State::InReview(by) => self.app(workload).keeps_shifted_pod_unread(write, by),
+                _ => false,
+            };
+            let unproven = on_readiness || unread || verdict.action == Action::Warn;
             // Another webhook is slow, or turns the write away.
             match self.clock.choices.pick(Site::Store, &[Some(millis(3)), Some(secs(2)), None]) {
                 Some(after) => self.enter(index, State::Storing { unproven }, Some(after)),
