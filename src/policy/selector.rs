@@ -115,8 +115,8 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
     case.rest_on_backend(backend);
     remaining.rests_on.into_iter().for_each(|id| case.rest_on(id));
     case.must_confirm |= taken > 0;
-    // A bridge must list every pod that serves, and a Service that seems to have none may have some.
-    if remaining.count == 0 && roster.shares().any(|(_, shares)| !shares.possible.is_none()) {
+    // A bridge must list every pod that serves, and a Service that seems to have no pod and no share may have both.
+    if remaining.count == 0 {
         case.rest_on_pods(backend);
     }
     for (lane, shares) in roster.shares() {
