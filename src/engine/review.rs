@@ -15,7 +15,7 @@ use super::judging::{Judging, Progress, judge};
 use super::reservation::{Request, Reservations};
 use super::{Answer, ApiCall, ApiError, ApiReply, Effect, Flip, Priority, ReviewId, Status};
 use crate::evidence::{Mode, Name, Read, Time};
-use crate::policy::{Action, Change, Need, Verdict, Write};
+use crate::policy::{Action, Change, Need, Verdict, Waiver, Write};
 
 /// A controller's worker is tied up for as long as its write waits.
 const LONGEST_READ: Duration = Duration::from_secs(5);
@@ -268,10 +268,11 @@ fn await_reading(
 }
 
 /// A flip that lacks a reading is bridged, which is safe whatever the reading would have shown. A write whose denial
-/// would be waived has nothing to wait for either.
+/// would be waived has nothing to wait for either, but one that has run out of `--max-hold` is owed its warning.
 fn waits_for_readings(change: &Change, cx: &Context<'_>) -> bool {
+    let verdict = judge(cx.policy, change, cx.cache, cx.now).into_verdict();
     !matches!(change.write, Write::Selector { .. })
-        && judge(cx.policy, change, cx.cache, cx.now).into_verdict().action.denies()
+        && (verdict.action.denies() || matches!(verdict.waiver, Some(Waiver::MaxHold(_))))
 }
 
 fn flip(change: &Change, pods: &[Name], cx: &Context<'_>) -> Option<Flip> {
