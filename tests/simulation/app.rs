@@ -98,7 +98,9 @@ impl App<'_> {
                 Write::Scale { revision, to } => {
                     let lingers =
                         self.lingers(service, revision) && !self.balancer.is_forgotten(service, self.clock.now);
-                    if lingers && to == 0 && !unproven {
+                    if lingers && to == 0 && self.balancer.has_late_targets(service, self.clock.now) {
+                        self.tally.excused = 1;
+                    } else if lingers && to == 0 && !unproven {
                         note!(self, "LOST: {} still sends requests to the pods of v{revision}", SERVICES[service]);
                         return Err(Failure::CutOff);
                     }

@@ -49,6 +49,8 @@ struct Group {
     used_until: Time,
     /// A restart hid that it had a binding, and requests may still come until this time.
     forgotten_until: Time,
+    /// The pods that were last registered when the Service no longer had them.
+    late: Vec<usize>,
 }
 
 impl Group {
@@ -85,6 +87,13 @@ impl Balancer {
 
     pub fn is_forgotten(&self, service: usize, now: Time) -> bool {
         now < self.groups[service].forgotten_until
+    }
+
+    /// Whether a stale write has registered pods after they had left the Service, and they are still targets.
+    pub fn has_late_targets(&self, service: usize, now: Time) -> bool {
+        let in_use = |it: &Registration| !matches!(it.state, State::Draining { .. }) || now < it.used_until;
+        let group = &self.groups[service];
+        group.targets.iter().any(|it| group.late.contains(&it.pod) && in_use(it))
     }
 
     fn routes_to(&self, service: usize) -> bool {
@@ -253,6 +262,8 @@ impl App<'_> {
         }
         let new: Vec<_> = pods.iter().copied().filter(|pod| !registered.contains(pod)).collect();
         let state = if timer_only { State::Healthy } else { State::Initial { since: now } };
+        group.late.retain(|pod| !new.contains(pod));
+        group.late.extend(new.iter().filter(|pod| self.cluster.endpoints(service).all(|it| it != **pod)));
         for &pod in &new {
             match group.targets.binary_search_by_key(&pod, |target| target.pod) {
                 Ok(at) => group.targets[at].state = state,

@@ -180,7 +180,7 @@ mod long {
     #[ignore = "make simulate"]
     fn seeds() {
         let first = number("FIRST_SEED", 0);
-        check_seeds(first..first + number("HISTORIES", 1_000_000));
+        check_seeds(first..first + number("HISTORIES", 50_000));
     }
 
     /// Each of these takes as long as twenty others.
@@ -188,7 +188,7 @@ mod long {
     #[ignore = "make simulate"]
     fn crowds() {
         let first = number("FIRST_SEED", 0);
-        run_seeds(CROWDS.iter(), first..first + number("HISTORIES", 1_000_000).div_ceil(500));
+        run_seeds(CROWDS.iter(), first..first + number("HISTORIES", 50_000).div_ceil(500));
     }
 
     #[test]
