@@ -125,5 +125,6 @@ async fn flagger_changes_its_own_services(bed: &Testbed) {
     let web = bed.flagger("web", 1, kind::HTTP_ROUTE).await;
     bed.kube.patch(kind::CANARY, "web", spec(json!({"service": {"port": 8080}}))).await.assert_ok();
     let (flagger, renumbered) = (web.kube.dry_run(), port("http", 8080, json!(8080)));
+    web.kube.patch(kind::SERVICE, "web-canary", renumbered.clone()).await.assert_ok();
     settles_on("warn", async || flagger.patch(kind::SERVICE, &web.primary(), renumbered.clone()).await).await;
 }
