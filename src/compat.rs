@@ -65,3 +65,9 @@ impl Ledger {
         self.replace(api, &listed).await
     }
 }
+
+#[deprecated = "renamed to `BackendRef`"]
+pub type Lane = crate::evidence::BackendRef;
+
+#[deprecated = "renamed to `Endpoints`"]
+pub type Roster<'a> = crate::evidence::Endpoints<'a>;

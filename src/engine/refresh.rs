@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::context::{Context, NEVER};
-use crate::evidence::{Aspect, Kind, Lag, ObjectId, Roster, Share, Time};
+use crate::evidence::{Aspect, Endpoints, Kind, Lag, ObjectId, Share, Time};
 use crate::policy::{Action, Reason, Verdict};
 
 /// What has been restless for eight minutes is read once a minute.
@@ -30,7 +30,7 @@ pub(super) fn watch_denial(verdict: &Verdict, age: Duration, cx: &mut Context<'_
         Action::Hold => (age / 30).min(Duration::from_secs(5)),
         _ => age / COOLING,
     };
-    let reads_health = Roster::new(cx.evidence(), backend, None, cx.now).reads_health();
+    let reads_health = Endpoints::new(cx.evidence(), backend, None, cx.now).reads_health();
     let reads = [(Aspect::Rules, rules), (Aspect::Health, health && reads_health)];
     let reads = reads.map(|(what, wanted)| wanted.then(|| backend.read(what)).flatten());
     cx.warm(reads.iter().flatten(), every)
@@ -80,7 +80,7 @@ fn follow_departures(cx: &mut Context<'_>) -> Time {
     for (name, namespace) in evidence.namespaces() {
         for (service, left) in namespace.services_left_since(now - evidence.timing().stale_write_window) {
             for backend in evidence.backends_of(&ObjectId::new(Kind::Service, name.clone(), service.clone())) {
-                if Roster::new(evidence, backend, None, now).awaits_drain(left) {
+                if Endpoints::new(evidence, backend, None, now).awaits_drain(left) {
                     next = next.min(cx.warm(&backend.read(Aspect::Health), now.since(left) / COOLING));
                 }
             }

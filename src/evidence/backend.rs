@@ -41,14 +41,15 @@ pub struct Backend {
     pub id: BackendId,
     /// The Services whose pods it sends to. A group that is shared may have several.
     pub services: Vec<ObjectId>,
-    pub lanes: Vec<Lane>,
+    /// One for each rule that names it.
+    pub lanes: Vec<BackendRef>,
     /// Absent for a timer-only backend.
     pub group: Option<Group>,
 }
 
-/// A backend's place in one rule.
+/// One rule's reference to a backend, as a `backendRef` is in Gateway API, and the history of its weight.
 #[derive(Clone, Debug, Default)]
-pub struct Lane {
+pub struct BackendRef {
     /// Absent for a live rule that no route in the cluster declares.
     pub route: Option<ObjectId>,
     pub rule: Name,
@@ -68,11 +69,11 @@ pub struct Lane {
     pub ports: Vec<Port>,
 }
 
-impl Lane {
+impl BackendRef {
     pub(super) fn of(route: &ObjectId, rule: &Rule) -> Self {
-        let mut lane = Self { route: Some(route.clone()), rule: rule.id.clone(), ..Self::default() };
-        lane.describe(rule);
-        lane
+        let mut backend_ref = Self { route: Some(route.clone()), rule: rule.id.clone(), ..Self::default() };
+        backend_ref.describe(rule);
+        backend_ref
     }
 
     pub(super) fn describe(&mut self, rule: &Rule) {
@@ -103,7 +104,7 @@ pub struct Group {
     pub targets: Option<Targets>,
     /// Addresses that left the Service's endpoints, and when, and that no reading has shown leaving the group.
     /// Their deregistration may be in flight even if they are selected again.
-    pub doomed: BTreeMap<IpAddr, Doom>,
+    pub doomed: BTreeMap<IpAddr, Deregistration>,
     /// Why the latest attempt at each reading failed, if it did.
     pub rules_error: Option<Name>,
     pub health_error: Option<Name>,
@@ -132,7 +133,7 @@ pub enum Ended {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Doom {
+pub struct Deregistration {
     pub at: Time,
     /// It was known to be registered when it left. Otherwise its registration may be in flight too, and no reading
     /// can tell which of the writes has landed.
@@ -227,32 +228,37 @@ impl Backend {
 
     /// The most that any rule is asked to send it.
     pub fn declared(&self) -> Share {
-        self.lanes.iter().filter(|lane| lane.named).map(|lane| self.declared_in(lane)).max().unwrap_or_default()
+        self.lanes
+            .iter()
+            .filter(|backend_ref| backend_ref.named)
+            .map(|backend_ref| self.declared_in(backend_ref))
+            .max()
+            .unwrap_or_default()
     }
 
-    fn declared_in(&self, lane: &Lane) -> Share {
-        match (&lane.route, lane.named) {
+    fn declared_in(&self, backend_ref: &BackendRef) -> Share {
+        match (&backend_ref.route, backend_ref.named) {
             // Whatever a rule that has gone used to send now comes through the others, if at all.
             (_, false) => self.declared(),
-            (Some(_), true) => lane.timeline.declared().unwrap_or_default(),
+            (Some(_), true) => backend_ref.timeline.declared().unwrap_or_default(),
             (None, true) if self.group.as_ref().is_some_and(Group::is_wholly_declared) => Share::NONE,
-            (None, true) => lane.timeline.live().map_or(Share::NONE, |live| live.most),
+            (None, true) => backend_ref.timeline.live().map_or(Share::NONE, |live| live.most),
         }
     }
 
     /// Its shares in each rule that still bears on it. Without a fresh reading, any share is possible.
-    pub fn shares(&self, settle: Duration, now: Time) -> impl Iterator<Item = (&Lane, Shares)> {
+    pub fn shares(&self, settle: Duration, now: Time) -> impl Iterator<Item = (&BackendRef, Shares)> {
         let fresh = self.rules_are_fresh(now);
-        let any_named = self.lanes.iter().any(|lane| lane.named);
-        self.lanes.iter().filter_map(move |lane| {
-            let mut shares = lane.timeline.shares(self.declared_in(lane), settle, now);
-            if any_named && !lane.named && shares.possible <= shares.declared {
+        let any_named = self.lanes.iter().any(|backend_ref| backend_ref.named);
+        self.lanes.iter().filter_map(move |backend_ref| {
+            let mut shares = backend_ref.timeline.shares(self.declared_in(backend_ref), settle, now);
+            if any_named && !backend_ref.named && shares.possible <= shares.declared {
                 return None;
             }
             if !fresh {
                 shares.possible = Share::ALL;
             }
-            Some((lane, shares))
+            Some((backend_ref, shares))
         })
     }
 
@@ -270,8 +276,13 @@ impl Backend {
     /// The ports of one of its Services that it sends to. Empty for all of them.
     pub(crate) fn ports_of(&self, service: &ObjectId) -> Vec<Port> {
         let Some(group) = &self.group else {
-            let all = self.lanes.iter().any(|lane| lane.ports.is_empty());
-            return self.lanes.iter().filter(|_| !all).flat_map(|lane| lane.ports.iter().cloned()).collect();
+            let all = self.lanes.iter().any(|backend_ref| backend_ref.ports.is_empty());
+            return self
+                .lanes
+                .iter()
+                .filter(|_| !all)
+                .flat_map(|backend_ref| backend_ref.ports.iter().cloned())
+                .collect();
         };
         let own =
             group.bindings.iter().filter(|(id, it)| id.namespace == service.namespace && it.service == service.name);
@@ -279,13 +290,13 @@ impl Backend {
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &ObjectId> {
-        self.lanes.iter().filter_map(|lane| lane.route.as_ref())
+        self.lanes.iter().filter_map(|backend_ref| backend_ref.route.as_ref())
     }
 
     /// Whether reading its rules again could settle something.
     pub fn awaits_reading(&self) -> bool {
         self.group.as_ref().filter(|group| group.ended.is_none()).is_some_and(|group| {
-            !group.read_since_edit() || self.lanes.iter().any(|lane| lane.timeline.awaits_reading())
+            !group.read_since_edit() || self.lanes.iter().any(|backend_ref| backend_ref.timeline.awaits_reading())
         })
     }
 
@@ -296,33 +307,36 @@ impl Backend {
             return;
         }
         for (rule, nearest) in rules.iter().zip(nearest(&self.lanes, &rules, group.is_hand_made())) {
-            if nearest.is_none() && self.lanes.iter().all(|lane| lane.route.is_some() || lane.rule != rule.id) {
-                self.lanes.push(Lane { rule: rule.id.clone(), ..Lane::default() });
+            if nearest.is_none()
+                && self.lanes.iter().all(|backend_ref| backend_ref.route.is_some() || backend_ref.rule != rule.id)
+            {
+                self.lanes.push(BackendRef { rule: rule.id.clone(), ..BackendRef::default() });
             }
         }
         let unknown_past = group.rules.is_none() && !group.born_watched;
         let pairs = pair_up(&self.lanes, &rules, group.is_hand_made());
-        for (lane, twins) in self.lanes.iter_mut().zip(pairs) {
+        for (backend_ref, twins) in self.lanes.iter_mut().zip(pairs) {
             let live_stickiness = twins.iter().map(|rule| rule.stickiness).max().unwrap_or_default();
             // Cookies that were handed out before stickiness was turned off still count.
-            let stickiness = live_stickiness.max(lane.live_stickiness).max(lane.declared_stickiness);
-            lane.live_stickiness = live_stickiness;
-            if lane.route.is_none() {
-                lane.named = !twins.is_empty();
+            let stickiness = live_stickiness.max(backend_ref.live_stickiness).max(backend_ref.declared_stickiness);
+            backend_ref.live_stickiness = live_stickiness;
+            if backend_ref.route.is_none() {
+                backend_ref.named = !twins.is_empty();
                 if let Some(rule) = twins.first() {
-                    (lane.width, lane.matcher) = (rule.groups, rule.matcher.clone());
+                    (backend_ref.width, backend_ref.matcher) = (rule.groups, rule.matcher.clone());
                 }
             }
             if unknown_past {
-                lane.timeline.doubt_the_past(stamp.answered, stickiness);
+                backend_ref.timeline.doubt_the_past(stamp.answered, stickiness);
             }
-            lane.timeline.observe(live(&twins), stamp, stickiness);
+            backend_ref.timeline.observe(live(&twins), stamp, stickiness);
         }
         if group.rules.as_ref().is_some_and(|(_, before)| *before != rules) {
             group.stirred = stamp.answered;
         }
-        let disagrees = self.lanes.iter().any(|lane| lane.timeline.disagrees())
-            || (group.is_wholly_declared() && self.lanes.iter().any(|lane| lane.route.is_none() && lane.named));
+        let disagrees = self.lanes.iter().any(|backend_ref| backend_ref.timeline.disagrees())
+            || (group.is_wholly_declared()
+                && self.lanes.iter().any(|backend_ref| backend_ref.route.is_none() && backend_ref.named));
         group.disagreeing_since = disagrees.then(|| group.disagreeing_since.unwrap_or(stamp.answered));
         group.balancer = balancer.or(group.balancer.take());
         rules.shrink_to_fit();
@@ -333,26 +347,26 @@ impl Backend {
     pub(super) fn end(&mut self, why: Ended, at: Time) {
         let Some(group) = &mut self.group else { return };
         let unknown_past = group.rules.is_none() && !group.born_watched;
-        for lane in &mut self.lanes {
+        for backend_ref in &mut self.lanes {
             match why {
-                Ended::Unbound if unknown_past => lane.timeline.doubt_the_past(at, Duration::ZERO),
+                Ended::Unbound if unknown_past => backend_ref.timeline.doubt_the_past(at, Duration::ZERO),
                 Ended::Unbound => {}
-                Ended::NotFound => lane.timeline.withdraw(),
+                Ended::NotFound => backend_ref.timeline.withdraw(),
             }
-            lane.timeline.end(at);
-            (lane.named, lane.live_stickiness) = (false, Duration::ZERO);
+            backend_ref.timeline.end(at);
+            (backend_ref.named, backend_ref.live_stickiness) = (false, Duration::ZERO);
         }
         (group.ended, group.disagreeing_since, group.rules_error, group.health_error) = (Some(why), None, None, None);
         group.doomed.clear();
         group.targets.iter_mut().for_each(|targets| targets.update(&[], Stamp { sent: at, answered: at }, []));
     }
 
-    /// Gives lanes that are newer than the last reading their part of it.
-    pub(super) fn seed_lanes(&mut self) {
+    /// Gives backendRefs that are newer than the last reading their part of it.
+    pub(super) fn seed_backend_refs(&mut self) {
         let Some(group @ Group { rules: Some((_, rules)), .. }) = &self.group else { return };
         let pairs = pair_up(&self.lanes, rules, group.is_hand_made());
-        for (lane, twins) in self.lanes.iter_mut().zip(pairs) {
-            lane.timeline.seed(live(&twins));
+        for (backend_ref, twins) in self.lanes.iter_mut().zip(pairs) {
+            backend_ref.timeline.seed(live(&twins));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod attachment;
 mod backend;
+mod endpoints;
 mod fact;
 mod index;
 mod kind;
@@ -12,7 +13,6 @@ mod pairing;
 mod pod_name;
 mod reading;
 mod registration;
-mod roster;
 mod route;
 mod routing;
 mod service;
@@ -28,7 +28,8 @@ use std::net::IpAddr;
 
 use self::attachment::Attachment;
 pub use self::attachment::Grant;
-pub use self::backend::{Backend, BackendId, Ended, Group, Lane, Router};
+pub use self::backend::{Backend, BackendId, BackendRef, Ended, Group, Router};
+pub use self::endpoints::{Endpoints, Linger, Member};
 pub use self::fact::{Fact, Object, ObjectId};
 use self::index::{HashMap, Index};
 pub use self::kind::Kind;
@@ -37,7 +38,6 @@ pub use self::namespace::Namespace;
 pub use self::pairing::{Condition, Matcher};
 pub use self::pod_name::PodName;
 pub use self::reading::{Aspect, Health, LiveRule, Read, Stamp, Target, TargetDescription, Targets};
-pub use self::roster::{Linger, Member, Roster};
 pub use self::route::{Binding, Destination, Parent, Role, Route, Rule, Stack, Upstream, group_name};
 use self::routing::Routing;
 pub use self::service::{Bridge, BridgedPod, Departed, Departure, Port, Service, ServicePort, Subsets};
@@ -48,6 +48,8 @@ pub use self::units::{Amount, Share, Time, Timing};
 pub use self::workload::{
     Canary, HoldRecord, Owner, OwnerRef, Pod, ReplicaSet, Reservation, Rollout, Stage, Strategy, Workload,
 };
+#[allow(deprecated)]
+pub use crate::compat::{Lane, Roster};
 
 /// A short, immutable string that is cheap to clone.
 pub type Name = smol_str::SmolStr;
@@ -97,20 +99,20 @@ impl Evidence {
         match fact {
             Fact::Stored { id, object, at, missed } => {
                 let flips = matches!(&object, Object::Service(new) if self.service(&id).is_some_and(|old| old.selector != new.selector));
-                let before = flips.then(|| self.endpoints(&id, at));
+                let before = flips.then(|| self.addresses(&id, at));
                 if let Object::Bridge(bridge) = &object {
-                    self.reprieve(&id, bridge);
+                    self.cancel_deregistration(&id, bridge);
                 }
                 self.store(&id, object, at, missed);
-                before.into_iter().for_each(|before| self.doom(&id, &before, at));
+                before.into_iter().for_each(|before| self.expect_deregistration(&id, &before, at));
             }
             Fact::Gone { id, at } => {
                 let namespace = self.namespace(&id.namespace).filter(|_| id.kind == Kind::EndpointSlice);
                 let bridged =
                     namespace.and_then(|it| Some(id.beside(Kind::Service, &it.bridges.get(&id.name)?.service)));
-                let before = bridged.map(|service| (self.endpoints(&service, at), service));
+                let before = bridged.map(|service| (self.addresses(&service, at), service));
                 self.remove(&id, at);
-                before.into_iter().for_each(|(before, service)| self.doom(&service, &before, at));
+                before.into_iter().for_each(|(before, service)| self.expect_deregistration(&service, &before, at));
             }
             Fact::Rules { group, balancer, rules, stamp } => {
                 self.observe_rules(&BackendId::Group(group), balancer, rules, stamp);

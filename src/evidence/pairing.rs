@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Lane, LiveRule, Name};
+use super::{BackendRef, LiveRule, Name};
 
 /// The requests that an ALB rule takes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,7 +98,7 @@ pub(super) struct Likeness {
     width_difference: Reverse<usize>,
 }
 
-pub(super) fn likeness(lane: &Lane, rule: &LiveRule) -> Likeness {
+pub(super) fn likeness(backend_ref: &BackendRef, rule: &LiveRule) -> Likeness {
     let of_conditions = |(declared, live): (&Matcher, &Matcher)| {
         let covers = |wide: &str, host: &str| wide.strip_prefix('*').is_some_and(|domain| host.ends_with(domain));
         let same_host = declared.host == live.host;
@@ -113,37 +113,43 @@ pub(super) fn likeness(lane: &Lane, rule: &LiveRule) -> Likeness {
             ..Likeness::default()
         }
     };
-    let conditions = match (&lane.matcher, &rule.matcher) {
+    let conditions = match (&backend_ref.matcher, &rule.matcher) {
         (Some(first), Some(live)) => {
-            [first].into_iter().chain(&lane.alternatives).map(|it| (it, live)).map(of_conditions).max()
+            [first].into_iter().chain(&backend_ref.alternatives).map(|it| (it, live)).map(of_conditions).max()
         }
         (None, None) => Some(Likeness { plausible: true, ..Likeness::default() }),
         _ => None,
     };
     Likeness {
-        on_its_listener: lane.listeners.is_empty() || rule.listener.is_none_or(|port| lane.listeners.contains(&port)),
-        width_difference: Reverse(lane.width.abs_diff(rule.groups)),
+        on_its_listener: backend_ref.listeners.is_empty()
+            || rule.listener.is_none_or(|port| backend_ref.listeners.contains(&port)),
+        width_difference: Reverse(backend_ref.width.abs_diff(rule.groups)),
         ..conditions.unwrap_or_default()
     }
 }
 
 /// For each live rule, how like it the nearest declared rule is. Absent where none can have made it: the controller
 /// writes every rule that names one of its own groups, but anyone may write one for a `hand_made` group.
-pub(super) fn nearest(lanes: &[Lane], rules: &[LiveRule], hand_made: bool) -> Vec<Option<Likeness>> {
-    let declared = || lanes.iter().filter(|lane| lane.route.is_some());
-    let best = |rule| declared().map(|lane| likeness(lane, rule)).max().filter(|it| it.plausible || !hand_made);
+pub(super) fn nearest(backend_refs: &[BackendRef], rules: &[LiveRule], hand_made: bool) -> Vec<Option<Likeness>> {
+    let declared = || backend_refs.iter().filter(|backend_ref| backend_ref.route.is_some());
+    let best =
+        |rule| declared().map(|backend_ref| likeness(backend_ref, rule)).max().filter(|it| it.plausible || !hand_made);
     rules.iter().map(best).collect()
 }
 
-/// The live rules behind each lane. Each goes to the declared rules that are most like it, or else to a lane of its own.
-pub(super) fn pair_up<'a>(lanes: &[Lane], rules: &'a [LiveRule], hand_made: bool) -> Vec<Vec<&'a LiveRule>> {
-    let nearest = nearest(lanes, rules, hand_made);
-    let twins = |lane: &Lane| {
-        let belongs = |(rule, nearest): &(&LiveRule, &Option<Likeness>)| match lane.route {
-            Some(_) => Some(likeness(lane, rule)) == **nearest,
-            None => nearest.is_none() && lane.rule == rule.id,
+/// The live rules behind each backendRef. Each goes to the declared rules that are most like it, or else to a backendRef of its own.
+pub(super) fn pair_up<'a>(
+    backend_refs: &[BackendRef],
+    rules: &'a [LiveRule],
+    hand_made: bool,
+) -> Vec<Vec<&'a LiveRule>> {
+    let nearest = nearest(backend_refs, rules, hand_made);
+    let twins = |backend_ref: &BackendRef| {
+        let belongs = |(rule, nearest): &(&LiveRule, &Option<Likeness>)| match backend_ref.route {
+            Some(_) => Some(likeness(backend_ref, rule)) == **nearest,
+            None => nearest.is_none() && backend_ref.rule == rule.id,
         };
         rules.iter().zip(&nearest).filter(belongs).map(|(rule, _)| rule).collect()
     };
-    lanes.iter().map(twins).collect()
+    backend_refs.iter().map(twins).collect()
 }

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::backend::Doom;
+use super::backend::Deregistration;
 use super::reading::is_active;
 use super::{
-    BackendId, Bridge, Departed, Evidence, Health, Kind, ObjectId, Pod, Roster, Stamp, TargetDescription, Targets, Time,
+    BackendId, Bridge, Departed, Endpoints, Evidence, Health, Kind, ObjectId, Pod, Stamp, TargetDescription, Targets,
+    Time,
 };
 
 /// The addresses that a Service's endpoints give each of its IP target groups.
-pub(super) type Endpoints = Vec<(BackendId, Vec<IpAddr>)>;
+pub(super) type Addresses = Vec<(BackendId, Vec<IpAddr>)>;
 
 impl Evidence {
     pub(super) fn observe_targets(&mut self, id: &BackendId, reading: &[TargetDescription], stamp: Stamp) {
@@ -20,8 +21,8 @@ impl Evidence {
             return;
         }
         let before: Vec<_> = targets.recent().collect();
-        let roster = Roster::new(self, backend, None, stamp.answered);
-        let leavers = roster.leavers(targets.stamp.sent, stamp.sent);
+        let endpoints = Endpoints::new(self, backend, None, stamp.answered);
+        let leavers = endpoints.leavers(targets.stamp.sent, stamp.sent);
         targets.update(reading, stamp, leavers.into_iter().flat_map(Pod::addresses));
         if backend.services.iter().any(|id| self.service(id).is_some_and(|service| service.node_local)) {
             targets.keep_instances(reading);
@@ -30,9 +31,9 @@ impl Evidence {
         before.iter().for_each(|ip| self.strays.remove(ip, |other| other == id));
         let window = self.timing.stale_write_window;
         if let Some(group) = self.group_mut(id) {
-            group.doomed.retain(|ip, doom| {
-                let landed = doom.was_registered && !is_established(&targets, *ip);
-                stamp.sent < doom.at || (!landed && stamp.sent < doom.at + window)
+            group.doomed.retain(|ip, deregistration| {
+                let landed = deregistration.was_registered && !is_established(&targets, *ip);
+                stamp.sent < deregistration.at || (!landed && stamp.sent < deregistration.at + window)
             });
             (group.targets, group.health_error) = (Some(targets), None);
         }
@@ -41,47 +42,54 @@ impl Evidence {
 
     /// Files a group under those of its targets that are not the address of a selected pod.
     pub(super) fn note_strays(&mut self, id: &BackendId, now: Time) {
-        let Some(roster) = self.backend(id).map(|backend| Roster::new(self, backend, None, now)) else { return };
-        let selected = roster.members().into_iter().filter(|member| roster.selects(*member));
+        let Some(endpoints) = self.backend(id).map(|backend| Endpoints::new(self, backend, None, now)) else { return };
+        let selected = endpoints.members().into_iter().filter(|member| endpoints.selects(*member));
         let selected: HashSet<_> = selected.flat_map(|member| member.pod.addresses()).collect();
-        let recent = roster.latest().into_iter().flat_map(Targets::recent);
+        let recent = endpoints.latest().into_iter().flat_map(Targets::recent);
         for ip in recent.filter(|ip| !selected.contains(ip)).collect::<Vec<_>>() {
             self.strays.insert(ip, id.clone());
         }
     }
 
-    pub(super) fn endpoints(&self, service: &ObjectId, now: Time) -> Endpoints {
-        let rosters = self.backends_of(service).map(|backend| Roster::new(self, backend, None, now));
-        let addresses = |roster: &Roster<'_>| {
-            let living = roster.members().into_iter().filter(|it| it.pod.containers_ready && !it.pod.terminating);
+    pub(super) fn addresses(&self, service: &ObjectId, now: Time) -> Addresses {
+        let endpoints = self.backends_of(service).map(|backend| Endpoints::new(self, backend, None, now));
+        let addresses = |endpoints: &Endpoints<'_>| {
+            let living = endpoints.members().into_iter().filter(|it| it.pod.containers_ready && !it.pod.terminating);
             living.flat_map(|member| member.pod.addresses()).collect()
         };
-        rosters.filter(Roster::has_ip_targets).map(|roster| (roster.backend.id.clone(), addresses(&roster))).collect()
+        endpoints
+            .filter(Endpoints::has_ip_targets)
+            .map(|endpoints| (endpoints.backend.id.clone(), addresses(&endpoints)))
+            .collect()
     }
 
     /// Notes the addresses that were among a Service's endpoints `before`, and no longer are.
-    pub(super) fn doom(&mut self, service: &ObjectId, before: &Endpoints, at: Time) {
-        for (id, after) in self.endpoints(service, at) {
+    pub(super) fn expect_deregistration(&mut self, service: &ObjectId, before: &Addresses, at: Time) {
+        for (id, after) in self.addresses(service, at) {
             let (after, Some(group)) = (HashSet::<IpAddr>::from_iter(after), self.group_mut(&id)) else { continue };
             let before = before.iter().filter(|(other, _)| *other == id).flat_map(|(_, addresses)| addresses);
             for ip in before.filter(|ip| !after.contains(ip)) {
                 let established = group.targets.as_ref().is_some_and(|targets| is_established(targets, *ip));
                 let was_registered = established && !group.doomed.contains_key(ip);
-                group.doomed.insert(*ip, Doom { at, was_registered });
+                group.doomed.insert(*ip, Deregistration { at, was_registered });
             }
         }
     }
 
     /// A bridge is made before its flip, but the two watches may deliver them the other way round.
-    pub(super) fn reprieve(&mut self, slice: &ObjectId, bridge: &Bridge) {
+    pub(super) fn cancel_deregistration(&mut self, slice: &ObjectId, bridge: &Bridge) {
         let service = slice.beside(Kind::Service, &bridge.service);
         // Slices come in order, so pods that an earlier one took with it have really been out.
         let departures = self.namespace(&service.namespace).map_or(&[][..], |it| it.departures(&service.name));
         let unbridged = departures.iter().filter(|it| matches!(it.who, Departed::Bridged(_))).map(|it| it.at).max();
-        let stands = |doom: &Doom| doom.at < bridge.flipped || Some(doom.at) <= unbridged;
+        let stands = |deregistration: &Deregistration| {
+            deregistration.at < bridge.flipped || Some(deregistration.at) <= unbridged
+        };
         for id in self.backends_of(&service).map(|backend| backend.id.clone()).collect::<Vec<_>>() {
             let Some(group) = self.group_mut(&id) else { continue };
-            group.doomed.retain(|ip, doom| stands(doom) || bridge.pods.iter().all(|pod| pod.ip != *ip));
+            group
+                .doomed
+                .retain(|ip, deregistration| stands(deregistration) || bridge.pods.iter().all(|pod| pod.ip != *ip));
         }
     }
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::index::{HashMap, Index};
 use super::route::{Past, RouteHistory};
 use super::{
-    Backend, BackendId, Binding, Destination, Ended, Evidence, Group, Kind, Lane, Name, ObjectId, Route, Rule, Share,
-    Stack, Time, Upstream, group_name,
+    Backend, BackendId, BackendRef, Binding, Destination, Ended, Evidence, Group, Kind, Name, ObjectId, Route, Rule,
+    Share, Stack, Time, Upstream, group_name,
 };
 
 /// Older revisions than these are folded into one unknown one.
@@ -188,22 +188,27 @@ impl Evidence {
 
     pub(super) fn relink_service(&mut self, service: &ObjectId, at: Time) {
         for backend in self.routing.backends_by_hook.get(&Hook::Service(service.clone())).to_vec() {
-            self.drop_mistaken_lanes(&backend);
+            self.drop_mistaken_backend_refs(&backend);
             self.relink(&backend, at, None);
         }
     }
 
-    /// A group that fitted a destination only for want of a better one loses that lane when the better comes.
+    /// A group that fitted a destination only for want of a better one loses that backendRef when the better comes.
     /// The route never meant it, so its share is not leaving: its listeners are read afresh instead.
-    fn drop_mistaken_lanes(&mut self, id: &BackendId) {
+    fn drop_mistaken_backend_refs(&mut self, id: &BackendId) {
         let Some(backend) = self.backend(id).filter(|backend| backend.group.is_some()) else { return };
-        let mistaken = |lane: &Lane| {
-            let route = lane.route.as_ref().filter(|_| lane.named).and_then(|id| Some((id, self.route(id)?)));
-            route.is_some_and(|(id, route)| self.rules_naming(backend, id, route).iter().all(|it| it.0.id != lane.rule))
+        let mistaken = |backend_ref: &BackendRef| {
+            let route =
+                backend_ref.route.as_ref().filter(|_| backend_ref.named).and_then(|id| Some((id, self.route(id)?)));
+            route.is_some_and(|(id, route)| {
+                self.rules_naming(backend, id, route).iter().all(|it| it.0.id != backend_ref.rule)
+            })
         };
-        let lanes: Vec<_> = backend.lanes.iter().filter(|lane| !mistaken(lane)).cloned().collect();
-        let Some(backend) = self.routing.backends.get_mut(id).filter(|it| it.lanes.len() > lanes.len()) else { return };
-        backend.lanes = lanes;
+        let backend_refs: Vec<_> = backend.lanes.iter().filter(|backend_ref| !mistaken(backend_ref)).cloned().collect();
+        let Some(backend) = self.routing.backends.get_mut(id).filter(|it| it.lanes.len() > backend_refs.len()) else {
+            return;
+        };
+        backend.lanes = backend_refs;
         let group = backend.group.get_or_insert_default();
         (group.routed, group.rules, group.born_watched) = (false, None, false);
         self.restless.insert(id.clone());
@@ -230,7 +235,7 @@ impl Evidence {
         Some(backend)
     }
 
-    /// Brings a backend's lanes up to date with the routes. `missed` names a route that had unseen revisions.
+    /// Brings a backend's backendRefs up to date with the routes. `missed` names a route that had unseen revisions.
     pub(super) fn relink(&mut self, id: &BackendId, at: Time, missed: Option<(&ObjectId, Time)>) {
         let Some(backend) = self.backend(id).filter(|backend| backend.ended().is_none()) else { return };
         let window = backend.group.is_some().then_some(self.timing.stale_write_window);
@@ -238,27 +243,29 @@ impl Evidence {
         let routes: BTreeSet<_> =
             hooks.iter().flat_map(|hook| self.routing.routes_by_hook.get(hook)).chain(backend.routes()).collect();
 
-        let mut lanes = backend.lanes.clone();
+        let mut backend_refs = backend.lanes.clone();
         let mut routed = false;
         for route_id in routes {
             let Some(history) = self.routing.routes.get(route_id) else { continue };
             let missed = missed.filter(|(route, _)| *route == route_id).map(|(_, replaced)| replaced);
             routed |= history.routes().any(|route| stacks(backend).any(|stack| route.stacks.contains(stack)));
-            self.follow(&mut lanes, backend, (route_id, history), (at, missed), window);
+            self.follow(&mut backend_refs, backend, (route_id, history), (at, missed), window);
         }
-        if lanes.is_empty() && window.is_some() {
+        if backend_refs.is_empty() && window.is_some() {
             // Stands for the listeners that have not been read yet.
-            lanes.push(Lane::default());
+            backend_refs.push(BackendRef::default());
         }
 
         let Some(backend) = self.routing.backends.get_mut(id) else { return };
-        let timelines = |lanes: &[Lane]| lanes.iter().map(|lane| lane.timeline.clone()).collect::<Vec<_>>();
-        let changed = timelines(&lanes) != timelines(&backend.lanes);
-        lanes.shrink_to_fit();
-        backend.lanes = lanes;
-        backend.seed_lanes();
+        let timelines = |backend_refs: &[BackendRef]| {
+            backend_refs.iter().map(|backend_ref| backend_ref.timeline.clone()).collect::<Vec<_>>()
+        };
+        let changed = timelines(&backend_refs) != timelines(&backend.lanes);
+        backend_refs.shrink_to_fit();
+        backend.lanes = backend_refs;
+        backend.seed_backend_refs();
         if let Some(group) = &mut backend.group {
-            group.routed |= routed || backend.lanes.iter().any(|lane| lane.route.is_some());
+            group.routed |= routed || backend.lanes.iter().any(|backend_ref| backend_ref.route.is_some());
             if changed {
                 (group.edited, group.stirred) = (at, at);
                 self.restless.insert(id.clone());
@@ -266,10 +273,10 @@ impl Evidence {
         }
     }
 
-    /// Updates the lanes that one route gives a backend. A new lane gets the route's recent past replayed.
+    /// Updates the backendRefs that one route gives a backend. A new backendRef gets the route's recent past replayed.
     fn follow(
         &self,
-        lanes: &mut Vec<Lane>,
+        backend_refs: &mut Vec<BackendRef>,
         backend: &Backend,
         (id, history): (&ObjectId, &RouteHistory),
         (at, missed): (Time, Option<Time>),
@@ -285,7 +292,7 @@ impl Evidence {
         // ELBv2's cookies are counted from a reading. A timer-only router's are counted from the edit.
         let cookies = |stickiness: Duration| if window.is_none() { stickiness } else { Duration::ZERO };
 
-        let known = lanes.len();
+        let known = backend_refs.len();
         let mut named: Vec<&Rule> = current.iter().chain(past.iter().rev().flatten()).map(|(rule, _)| rule).collect();
         // The controller's own group that its route does not name: an edit that no watch saw may have dropped it.
         let unseen = Rule::default();
@@ -295,34 +302,40 @@ impl Evidence {
             named.push(&unseen);
         }
         for rule in named {
-            if lanes.iter().any(|lane| lane.route.as_ref() == Some(id) && lane.rule == rule.id) {
+            if backend_refs
+                .iter()
+                .any(|backend_ref| backend_ref.route.as_ref() == Some(id) && backend_ref.rule == rule.id)
+            {
                 continue;
             }
-            let mut lane = Lane::of(id, rule);
+            let mut backend_ref = BackendRef::of(id, rule);
             let (mut since, sticky) = (Time::default(), cookies(rule.stickiness));
             for (revision, rules) in history.past.iter().zip(&past) {
                 match revision.route {
-                    Some(_) => lane.timeline.declare(share(rules, &rule.id), since + sticky, window),
-                    None => lane.missed(revision.replaced, window),
+                    Some(_) => backend_ref.timeline.declare(share(rules, &rule.id), since + sticky, window),
+                    None => backend_ref.missed(revision.replaced, window),
                 }
                 since = revision.replaced;
             }
-            lane.timeline.declare(share(&current, &rule.id), since + sticky, window);
-            lanes.push(lane);
+            backend_ref.timeline.declare(share(&current, &rule.id), since + sticky, window);
+            backend_refs.push(backend_ref);
         }
 
-        for (index, lane) in lanes.iter_mut().enumerate().filter(|(_, lane)| lane.route.as_ref() == Some(id)) {
+        for (index, backend_ref) in
+            backend_refs.iter_mut().enumerate().filter(|(_, backend_ref)| backend_ref.route.as_ref() == Some(id))
+        {
             if let Some(replaced) = missed.filter(|_| index < known) {
-                lane.missed(replaced, window);
+                backend_ref.missed(replaced, window);
             }
-            let rule = current.iter().map(|(rule, _)| rule).find(|rule| rule.id == lane.rule);
-            let sticky = cookies(lane.declared_stickiness.max(rule.map_or(Duration::ZERO, |rule| rule.stickiness)));
-            lane.timeline.declare(share(&current, &lane.rule), at + sticky, window);
-            lane.named = rule.is_some();
+            let rule = current.iter().map(|(rule, _)| rule).find(|rule| rule.id == backend_ref.rule);
+            let sticky =
+                cookies(backend_ref.declared_stickiness.max(rule.map_or(Duration::ZERO, |rule| rule.stickiness)));
+            backend_ref.timeline.declare(share(&current, &backend_ref.rule), at + sticky, window);
+            backend_ref.named = rule.is_some();
             if let Some(rule) = rule {
-                lane.describe(rule);
+                backend_ref.describe(rule);
                 let own = rule.destinations.iter().filter(|it| it.to.service() == backend.services.first());
-                lane.ports = own.map(|it| it.to.port().cloned()).collect::<Option<_>>().unwrap_or_default();
+                backend_ref.ports = own.map(|it| it.to.port().cloned()).collect::<Option<_>>().unwrap_or_default();
             }
         }
     }
@@ -360,8 +373,8 @@ impl Evidence {
 
         let mut spent = Vec::new();
         for backend in self.routing.backends.values_mut() {
-            backend.lanes.iter_mut().for_each(|lane| lane.timeline.forget(before));
-            backend.lanes.retain(|lane| lane.named || !lane.timeline.is_spent());
+            backend.lanes.iter_mut().for_each(|backend_ref| backend_ref.timeline.forget(before));
+            backend.lanes.retain(|backend_ref| backend_ref.named || !backend_ref.timeline.is_spent());
             match &mut backend.group {
                 Some(Group { ended: Some(Ended::Unbound), .. }) if backend.lanes.is_empty() => {
                     spent.push(backend.id.clone());
@@ -369,7 +382,7 @@ impl Evidence {
                 Some(group) => {
                     group.targets.iter_mut().for_each(|targets| targets.forget(before));
                     if backend.lanes.is_empty() {
-                        backend.lanes.push(Lane::default());
+                        backend.lanes.push(BackendRef::default());
                     }
                 }
                 None if backend.lanes.is_empty() => spent.push(backend.id.clone()),

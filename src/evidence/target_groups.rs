@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::pairing::{likeness, nearest};
 use super::{
-    Aspect, Backend, BackendId, Binding, Ended, Evidence, Group, Kind, Lane, LiveRule, Name, ObjectId, Stamp, Time,
+    Aspect, Backend, BackendId, BackendRef, Binding, Ended, Evidence, Group, Kind, LiveRule, Name, ObjectId, Stamp,
+    Time,
 };
 
 /// A route that names a group's Service, and so may be the one that the group was made for.
@@ -12,7 +13,7 @@ struct Claim {
     route: ObjectId,
     /// The binding's labels put the group in the route's stack. Otherwise the tie is a guess.
     in_stack: bool,
-    lanes: Vec<Lane>,
+    backend_refs: Vec<BackendRef>,
 }
 
 impl Evidence {
@@ -108,22 +109,30 @@ impl Evidence {
         let claims = self.claims_on(backend);
         let on_alb = balancer.map(|arn| arn.contains("loadbalancer/app/"));
         let could_write = |claim: &&Claim| claim.in_stack || on_alb != Some(claim.route.kind == Kind::Service);
-        let lanes: Vec<_> = claims.iter().filter(could_write).flat_map(|claim| claim.lanes.iter().cloned()).collect();
-        let nearest = nearest(&lanes, rules, true);
-        let wrote = |lane: &&Lane| rules.iter().zip(&nearest).any(|(rule, best)| Some(likeness(lane, rule)) == *best);
-        let authors: Vec<_> = lanes.iter().filter(wrote).filter_map(|lane| lane.route.as_ref()).collect();
+        let backend_refs: Vec<_> =
+            claims.iter().filter(could_write).flat_map(|claim| claim.backend_refs.iter().cloned()).collect();
+        let nearest = nearest(&backend_refs, rules, true);
+        let wrote = |backend_ref: &&BackendRef| {
+            rules.iter().zip(&nearest).any(|(rule, best)| Some(likeness(backend_ref, rule)) == *best)
+        };
+        let authors: Vec<_> =
+            backend_refs.iter().filter(wrote).filter_map(|backend_ref| backend_ref.route.as_ref()).collect();
         let related = |claim: &Claim| if authors.is_empty() { claim.in_stack } else { authors.contains(&&claim.route) };
         let unrelated: Vec<_> = claims.into_iter().filter(|claim| !related(claim)).map(|claim| claim.route).collect();
 
-        let Some(Backend { lanes, group: Some(group), .. }) = self.routing.backends.get_mut(id).map(Box::as_mut) else {
+        let Some(Backend { lanes: backend_refs, group: Some(group), .. }) =
+            self.routing.backends.get_mut(id).map(Box::as_mut)
+        else {
             return;
         };
         if group.unrelated == unrelated {
             return;
         }
-        for lane in lanes.extract_if(.., |lane| lane.route.as_ref().is_some_and(|route| unrelated.contains(route))) {
-            // What the listeners have shown goes with the lane.
-            if lane.timeline.live().is_some_and(|live| !live.most.is_none()) {
+        for backend_ref in backend_refs
+            .extract_if(.., |backend_ref| backend_ref.route.as_ref().is_some_and(|route| unrelated.contains(route)))
+        {
+            // What the listeners have shown goes with the backendRef.
+            if backend_ref.timeline.live().is_some_and(|live| !live.most.is_none()) {
                 (group.rules, group.born_watched) = (None, false);
             }
         }
@@ -135,9 +144,9 @@ impl Evidence {
     fn claims_on(&self, backend: &Backend) -> Vec<Claim> {
         let routes: BTreeSet<_> = backend.services.iter().flat_map(|it| self.routing.routes_naming(it)).collect();
         let claim = |id: &ObjectId| {
-            // A lane may outlive the revision that it came from.
-            let known = backend.lanes.iter().filter(|lane| lane.route.as_ref() == Some(id));
-            let mut claim = Claim { route: id.clone(), in_stack: false, lanes: known.cloned().collect() };
+            // A backendRef may outlive the revision that it came from.
+            let known = backend.lanes.iter().filter(|backend_ref| backend_ref.route.as_ref() == Some(id));
+            let mut claim = Claim { route: id.clone(), in_stack: false, backend_refs: known.cloned().collect() };
             let mut fits = false;
             for route in self.routing.routes.get(id)?.routes().filter(|it| it.for_elb || !it.stacks.is_empty()) {
                 for (rule, to) in
@@ -147,7 +156,7 @@ impl Evidence {
                     // A route that names the group itself leaves no doubt.
                     to.service()?;
                     (fits, claim.in_stack) = (true, claim.in_stack || in_stack);
-                    claim.lanes.push(Lane::of(id, rule));
+                    claim.backend_refs.push(BackendRef::of(id, rule));
                 }
             }
             fits.then_some(claim)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::owners::floor;
 use super::pods::{count, proven, setting_of, workload_of};
-use crate::evidence::{Aspect, BackendId, Evidence, Health, Member, ObjectId, Read, Rollout, Roster, Share, Time};
+use crate::evidence::{Aspect, BackendId, Endpoints, Evidence, Health, Member, ObjectId, Read, Rollout, Share, Time};
 
 /// How long an admitted flip may take to be stored. Other webhooks get ten seconds by default.
 const TIME_TO_STORE: Duration = Duration::from_secs(12);
@@ -51,15 +51,15 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     let since = slices.iter().map(|slice| slice.created).min().unwrap_or(now);
     let (mut needed, mut reads, mut trouble) = (false, Vec::new(), None);
     for backend in evidence.backends_of(id) {
-        let roster = Roster::new(evidence, backend, settle, now);
-        let shares = backend.most(roster.settle, now);
+        let endpoints = Endpoints::new(evidence, backend, settle, now);
+        let shares = backend.most(endpoints.settle, now);
         // A reading from before the latest flip may show pods that it has since had deregistered.
-        let reading = roster.fresh().filter(|targets| targets.stamp.sent >= latest.flipped);
+        let reading = endpoints.fresh().filter(|targets| targets.stamp.sent >= latest.flipped);
         let (selected, bridged): (Vec<_>, Vec<_>) =
-            roster.members().into_iter().filter(|it| !it.pod.terminating).partition(|it| roster.selects(*it));
-        let sound = |member: Member<'_>| roster.selects(member) && roster.is_sound(member.pod, reading);
-        let registering = count(&selected, |member| roster.is_registering(member, reading));
-        let known = reading.is_some() || !roster.reads_health();
+            endpoints.members().into_iter().filter(|it| !it.pod.terminating).partition(|it| endpoints.selects(*it));
+        let sound = |member: Member<'_>| endpoints.selects(member) && endpoints.is_sound(member.pod, reading);
+        let registering = count(&selected, |member| endpoints.is_registering(member, reading));
+        let known = reading.is_some() || !endpoints.reads_health();
         let enough = proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated);
         let replaced = known && registering == 0 && enough;
         if shares.possible.is_none() || bridged.is_empty() || replaced {
@@ -67,15 +67,15 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         }
 
         needed = true;
-        reads.extend(backend.read(Aspect::Health).filter(|_| roster.reads_health()));
+        reads.extend(backend.read(Aspect::Health).filter(|_| endpoints.reads_health()));
         let routed = backend.group.as_ref().is_some_and(|group| group.is_wholly_declared());
         reads.extend(backend.read(Aspect::Rules).filter(|_| !routed || shares.declared < Share::ALL));
-        let with = |members, health| count(members, |it| reading.is_some() && roster.health(it.pod) == Some(health));
+        let with = |members, health| count(members, |it| reading.is_some() && endpoints.health(it.pod) == Some(health));
         let (ready, unhealthy) = (count(&selected, |member| member.pod.ready), with(&selected, Health::Unhealthy));
         let serving: Vec<_> = bridged.into_iter().filter(|member| member.pod.ready).collect();
         if !serving.is_empty() && with(&serving, Health::Draining) as usize == serving.len() {
             trouble = Some(Trouble::Ignored { backend: backend.id.clone() });
-        } else if trouble.is_none() && (unhealthy > 0 || now >= since + roster.settle) {
+        } else if trouble.is_none() && (unhealthy > 0 || now >= since + endpoints.settle) {
             let (backend, selected) = (backend.id.clone(), selected.len() as u32);
             trouble = Some(Trouble::Waiting { backend, selected, ready, registering, unhealthy });
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Step, Verdict, Waiver, Write};
 use crate::evidence::{
-    Aspect, Backend, BackendId, Evidence, KEY_PREFIX, Kind, Mode, Name, Namespace, ObjectId, Roster, Settings, Time,
+    Aspect, Backend, BackendId, Endpoints, Evidence, KEY_PREFIX, Kind, Mode, Name, Namespace, ObjectId, Settings, Time,
     Values,
 };
 
@@ -126,8 +126,8 @@ impl<'a> Case<'a> {
         keys.chain(self.namespace.and_then(keys_of)).find_map(pick)
     }
 
-    pub fn roster(&self, backend: &'a Backend) -> Roster<'a> {
-        Roster::new(self.evidence, backend, self.setting(|keys| keys.settle), self.now)
+    pub fn endpoints(&self, backend: &'a Backend) -> Endpoints<'a> {
+        Endpoints::new(self.evidence, backend, self.setting(|keys| keys.settle), self.now)
     }
 
     pub fn is_set(&self, pick: impl Fn(&Values) -> Option<bool>) -> bool {
@@ -282,22 +282,23 @@ impl<'a> Case<'a> {
         self.reads.extend(self.read(backend, Aspect::Rules, since));
     }
 
-    pub fn ask_health(&mut self, roster: &Roster<'_>) {
-        self.reads.extend(self.read(roster.backend, Aspect::Health, roster.fresh_from()));
+    pub fn ask_health(&mut self, endpoints: &Endpoints<'_>) {
+        self.reads.extend(self.read(endpoints.backend, Aspect::Health, endpoints.fresh_from()));
     }
 
-    pub fn ask_health_before_allowing(&mut self, roster: &Roster<'_>) {
-        self.last_reads.extend(self.read(roster.backend, Aspect::Health, roster.fresh_from()));
+    pub fn ask_health_before_allowing(&mut self, endpoints: &Endpoints<'_>) {
+        self.last_reads.extend(self.read(endpoints.backend, Aspect::Health, endpoints.fresh_from()));
     }
 
     /// A fresh reading spoke against the write. Looks once more if pods have changed since, or if this is
     /// the first denial.
-    pub fn ask_health_again(&mut self, roster: &Roster<'_>) {
-        let Some((targets, read)) = roster.fresh().zip(roster.backend.read(Aspect::Health)) else { return };
-        let changed = roster.members().into_iter().filter(|it| it.pod.containers_ready).map(|it| it.pod.changed).max();
+    pub fn ask_health_again(&mut self, endpoints: &Endpoints<'_>) {
+        let Some((targets, read)) = endpoints.fresh().zip(endpoints.backend.read(Aspect::Health)) else { return };
+        let changed =
+            endpoints.members().into_iter().filter(|it| it.pod.containers_ready).map(|it| it.pod.changed).max();
         let since = changed.max(self.change.denied_since.is_none().then(|| self.now - JUST_READ));
         if let Some(since) = since.filter(|since| *since > targets.stamp.sent && !self.change.has_read(&read)) {
-            self.reads.extend(self.read(roster.backend, Aspect::Health, since));
+            self.reads.extend(self.read(endpoints.backend, Aspect::Health, since));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Whether a pod that is being deleted may stop serving: the answer that its sidecar waits for.
 
 use super::pods::{backends_near, setting_of};
-use crate::evidence::{Aspect, Evidence, Linger, Member, ObjectId, Pod, Read, Roster, Time};
+use crate::evidence::{Aspect, Endpoints, Evidence, Linger, Member, ObjectId, Pod, Read, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Drain {
@@ -27,15 +27,15 @@ pub fn drain(id: &ObjectId, pod: &Pod, evidence: &Evidence, now: Time) -> Drain 
 
     let (mut release, mut waiting, mut reads) = (Release::Unguarded, false, Vec::new());
     for backend in backends_near(evidence, &id.namespace, &[member], Vec::new()) {
-        let roster = Roster::new(evidence, backend, settle, now);
-        let shares = backend.most(roster.settle, now);
+        let endpoints = Endpoints::new(evidence, backend, settle, now);
+        let shares = backend.most(endpoints.settle, now);
         if shares.possible.is_none() {
             continue;
         }
-        let included = roster.includes(member);
-        let linger = if included { roster.draining(pod, Some(pod.changed)) } else { roster.lingering(member) };
+        let included = endpoints.includes(member);
+        let linger = if included { endpoints.draining(pod, Some(pod.changed)) } else { endpoints.lingering(member) };
         if included || linger.is_some() {
-            release = release.min(if roster.has_ip_targets() { Release::Drained } else { Release::Timer });
+            release = release.min(if endpoints.has_ip_targets() { Release::Drained } else { Release::Timer });
         }
         waiting |= linger.is_some();
         if linger.is_some_and(|linger| !matches!(linger, Linger::Until(_))) {

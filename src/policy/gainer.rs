@@ -4,8 +4,8 @@ use super::case::{Case, unavailable};
 use super::pods::{count, proven};
 use super::{Action, Count, Detail, Grounds, Intent, Missing, Reason, Verdict, Waiver, owners};
 use crate::evidence::{
-    Backend, BackendId, Destination, Ended, Health, Kind, Lane, Member, Mode, ObjectId, Roster, Route, Shares, Time,
-    Upstream, group_name,
+    Backend, BackendId, BackendRef, Destination, Ended, Endpoints, Health, Kind, Member, Mode, ObjectId, Route, Shares,
+    Time, Upstream, group_name,
 };
 
 /// Weight that one rule moves to one destination.
@@ -13,7 +13,7 @@ pub(super) struct Shift<'a> {
     pub route: &'a Route,
     pub to: &'a Destination,
     /// The backends that lose it, of those that may be serving.
-    pub losers: &'a [Roster<'a>],
+    pub losers: &'a [Endpoints<'a>],
     /// A refusal would keep the controller from the write that makes it safe.
     pub unrefusable: bool,
 }
@@ -84,17 +84,17 @@ pub(super) fn judge(case: &mut Case<'_>, shift: &Shift<'_>) {
     for backend in backends {
         case.apart(|case| {
             let replicas = owners::heed_backend(case, backend);
-            let roster = Roster::new(evidence, backend, case.setting(|keys| keys.settle), case.now);
-            for roster in by_port_in_use(roster.through(&ports), shift.losers) {
-                let old_endpoints = timer_only.then(|| old_endpoints(&roster, shift.losers)).flatten();
-                judge_backend(case, shift, &roster, (replicas, unbound, old_endpoints));
+            let endpoints = Endpoints::new(evidence, backend, case.setting(|keys| keys.settle), case.now);
+            for endpoints in by_port_in_use(endpoints.through(&ports), shift.losers) {
+                let old_endpoints = timer_only.then(|| old_endpoints(&endpoints, shift.losers)).flatten();
+                judge_backend(case, shift, &endpoints, (replicas, unbound, old_endpoints));
             }
         });
     }
 }
 
 /// A destination that names no port has every port of its Service, but requests move only on those that serve now.
-fn by_port_in_use<'a>(whole: Roster<'a>, losers: &[Roster<'a>]) -> Vec<Roster<'a>> {
+fn by_port_in_use<'a>(whole: Endpoints<'a>, losers: &[Endpoints<'a>]) -> Vec<Endpoints<'a>> {
     let mut ports = whole.clone().by_port();
     ports.retain(|port| losers.iter().any(|loser| loser.serves_a_port_of(port)));
     if ports.is_empty() { vec![whole] } else { ports }
@@ -102,12 +102,12 @@ fn by_port_in_use<'a>(whole: Roster<'a>, losers: &[Roster<'a>]) -> Vec<Roster<'a
 
 /// Proxies learn weights sooner than endpoints. That does no harm if the old endpoints are still the backend's, or
 /// are serving the same requests for another.
-fn old_endpoints(roster: &Roster<'_>, losers: &[Roster<'_>]) -> Option<Time> {
+fn old_endpoints(endpoints: &Endpoints<'_>, losers: &[Endpoints<'_>]) -> Option<Time> {
     let serves =
-        |it: &Member<'_>| it.pod.is_ready() && losers.iter().chain([roster]).any(|backend| backend.selects(*it));
-    let harmful = roster.recent_flips().filter(|(_, before)| !before.iter().any(serves));
-    let has_it_already = losers.iter().any(|loser| loser.backend.id == roster.backend.id);
-    harmful.map(|(at, _)| at + roster.settle).max().filter(|_| !has_it_already)
+        |it: &Member<'_>| it.pod.is_ready() && losers.iter().chain([endpoints]).any(|backend| backend.selects(*it));
+    let harmful = endpoints.recent_flips().filter(|(_, before)| !before.iter().any(serves));
+    let has_it_already = losers.iter().any(|loser| loser.backend.id == endpoints.backend.id);
+    harmful.map(|(at, _)| at + endpoints.settle).max().filter(|_| !has_it_already)
 }
 
 /// The first link that is lacking from the route to the Service's port, and what to confirm before saying so.
@@ -136,43 +136,44 @@ fn missing(case: &mut Case<'_>, shift: &Shift<'_>, backend: &Backend) -> Option<
 }
 
 /// A pod that was registering at the latest reading may be healthy by now.
-fn fails_open(roster: &Roster<'_>) -> bool {
-    let registering = |reading| roster.members().into_iter().any(|member| roster.is_registering(member, reading));
-    roster.fresh().is_some_and(|targets| targets.healthy == 0 && !registering(Some(targets)))
+fn fails_open(endpoints: &Endpoints<'_>) -> bool {
+    let registering = |reading| endpoints.members().into_iter().any(|member| endpoints.is_registering(member, reading));
+    endpoints.fresh().is_some_and(|targets| targets.healthy == 0 && !registering(Some(targets)))
 }
 
 fn judge_backend(
     case: &mut Case<'_>,
     shift: &Shift<'_>,
-    roster: &Roster<'_>,
+    endpoints: &Endpoints<'_>,
     (replicas, unbound, old_endpoints): (u32, bool, Option<Time>),
 ) {
-    let (backend, share) = (roster.backend, shift.to.share);
+    let (backend, share) = (endpoints.backend, shift.to.share);
     let mode = case.mode_for(backend, None);
     if mode == Mode::Off {
         return case.find(Verdict::new(Action::Allow, Reason::ModeOff, mode));
     }
-    let mut selected = roster.members();
-    selected.retain(|member| roster.selects(*member) && !member.pod.terminating);
+    let mut selected = endpoints.members();
+    selected.retain(|member| endpoints.selects(*member) && !member.pod.terminating);
     let containers_ready = selected.iter().any(|member| member.pod.containers_ready);
-    let reading = roster.fresh();
-    let lacks_health = roster.reads_health() && containers_ready && reading.is_none();
+    let reading = endpoints.fresh();
+    let lacks_health = endpoints.reads_health() && containers_ready && reading.is_none();
 
-    let unnamed = backend.group.is_some() && !backend.lanes.iter().any(|lane| lane.named);
-    let healthy = |it: &Member<'_>| roster.health(it.pod) >= Some(Health::Unchecked) || !roster.has_a_target(it.pod);
+    let unnamed = backend.group.is_some() && !backend.lanes.iter().any(|backend_ref| backend_ref.named);
+    let healthy =
+        |it: &Member<'_>| endpoints.health(it.pod) >= Some(Health::Unchecked) || !endpoints.has_a_target(it.pod);
     let none_healthy = reading.is_some() && !selected.iter().any(healthy);
     let unchecked = unbound || (unnamed && none_healthy);
     // Failing open is no worse only if the backends that lose the traffic are failing open too.
     let must_be_healthy = none_healthy && !shift.losers.iter().all(fails_open);
-    let sound = |it: Member<'_>| roster.selects(it) && roster.is_sound(it.pod, reading) && !must_be_healthy;
+    let sound = |it: Member<'_>| endpoints.selects(it) && endpoints.is_sound(it.pod, reading) && !must_be_healthy;
     let remaining = proven(case.evidence, if unchecked { &[] } else { &selected }, sound, case.now);
     let gainer = Gainer {
         missing: missing(case, shift, backend),
-        visible: roster.is_visible() || !(roster.has_service() || case.change.object.kind.has_external_hosts()),
+        visible: endpoints.is_visible() || !(endpoints.has_service() || case.change.object.kind.has_external_hosts()),
         pods: Count {
             remaining: remaining.count,
             needed: owners::floor(case.setting(|keys| keys.min_healthy), replicas, share),
-            registering: count(&selected, |member| roster.is_registering(member, reading)),
+            registering: count(&selected, |member| endpoints.is_registering(member, reading)),
             ..Count::default()
         },
         old_endpoints,
@@ -183,9 +184,9 @@ fn judge_backend(
     let (action, reason) = row(&gainer);
 
     if lacks_health {
-        case.ask_health(roster);
+        case.ask_health(endpoints);
     } else if action != Action::Allow && containers_ready {
-        case.ask_health_again(roster);
+        case.ask_health_again(endpoints);
     }
     if unnamed && none_healthy && !backend.rules_are_fresh(case.now) {
         case.ask_rules(backend);
@@ -197,7 +198,7 @@ fn judge_backend(
     case.rest_on_backend(backend);
     remaining.rests_on.into_iter().for_each(|id| case.rest_on(id));
 
-    let detail = match (reason, &gainer.missing, old_endpoints, roster.unresolved_port()) {
+    let detail = match (reason, &gainer.missing, old_endpoints, endpoints.unresolved_port()) {
         (_, Some(missing), ..) => Detail::Missing(missing.clone()),
         (Reason::ReplacementsRegistering, _, Some(until), _) => Detail::Flipped { until },
         (Reason::Intended, ..) => Detail::Intent(Intent::AllowZero),
@@ -206,7 +207,7 @@ fn judge_backend(
         _ => Detail::None,
     };
     // With AWS unreadable, readiness has to do: unless these pods were picked too lately to be registered.
-    let mut verdict = if lacks_health && gainer.missing.is_none() && roster.recent_flips().next().is_some() {
+    let mut verdict = if lacks_health && gainer.missing.is_none() && endpoints.recent_flips().next().is_some() {
         unavailable(backend, mode)
     } else {
         Verdict::new(action, reason, mode).with(detail)
@@ -216,7 +217,7 @@ fn judge_backend(
     } else if shift.unrefusable && verdict.action == Action::Refuse {
         verdict.waive(Waiver::Controller);
     }
-    let lane = Lane { route: Some(case.change.object.clone()), ..Lane::default() };
+    let backend_ref = BackendRef { route: Some(case.change.object.clone()), ..BackendRef::default() };
     let shares = Shares { declared: share, indicated: share, possible: share, ..Shares::default() };
-    case.find(verdict.on(Grounds::new(roster, &lane, shares, gainer.pods)));
+    case.find(verdict.on(Grounds::new(endpoints, &backend_ref, shares, gainer.pods)));
 }

@@ -100,17 +100,19 @@ pub(super) fn judge_decrease(case: &mut Case<'_>, from: u32, to: u32) {
     case.allow(Reason::NoWorse);
     let Some(min_healthy) = case.setting(|keys| keys.min_healthy) else { return };
     for backend in backends_near(case.evidence, &case.change.object.namespace, &subject.pods, Vec::new()) {
-        let roster = case.roster(backend);
+        let endpoints = case.endpoints(backend);
         let (own, others): (Vec<_>, Vec<_>) =
-            roster.members().into_iter().filter(|it| it.pod.is_ready()).partition(|it| subject.owns(case, *it));
-        for (lane, shares) in roster.shares().filter(|(_, shares)| !own.is_empty() && !shares.declared.is_none()) {
+            endpoints.members().into_iter().filter(|it| it.pod.is_ready()).partition(|it| subject.owns(case, *it));
+        for (backend_ref, shares) in
+            endpoints.shares().filter(|(_, shares)| !own.is_empty() && !shares.declared.is_none())
+        {
             let (remaining, needed) = (to + others.len() as u32, floor(Some(min_healthy), from, shares.declared));
             if remaining < needed {
                 let verdict =
-                    Verdict::new(Action::Warn, Reason::BelowFloor, case.mode_for(backend, lane.route.as_ref()));
+                    Verdict::new(Action::Warn, Reason::BelowFloor, case.mode_for(backend, backend_ref.route.as_ref()));
                 case.find(verdict.on(Grounds::new(
-                    &roster,
-                    lane,
+                    &endpoints,
+                    backend_ref,
                     shares,
                     Count { remaining, needed, ..Count::default() },
                 )));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::owners::owner_of;
 use crate::evidence::{
-    Backend, Evidence, Kind, Labels, Member, Name, Namespace, ObjectId, Pod, PodUid, Roster, Settings, Time, Values,
+    Backend, Endpoints, Evidence, Kind, Labels, Member, Name, Namespace, ObjectId, Pod, PodUid, Settings, Time, Values,
     Workload,
 };
 
@@ -128,6 +128,6 @@ pub(super) fn setting_of<T>(evidence: &Evidence, member: Member<'_>, pick: impl 
 }
 
 /// Whether a backend has any pod that may serve.
-pub(super) fn any_may_serve(roster: &Roster<'_>) -> bool {
-    roster.members().into_iter().any(|member| !member.pod.terminating && roster.may_serve(member))
+pub(super) fn any_may_serve(endpoints: &Endpoints<'_>) -> bool {
+    endpoints.members().into_iter().any(|member| !member.pod.terminating && endpoints.may_serve(member))
 }

@@ -4,7 +4,7 @@
 use super::case::Case;
 use super::teardown::warn_in;
 use super::{Detail, Missing, Reason, Waiver, emptied, owners};
-use crate::evidence::{Backend, Kind, Lane, Member, Name, Pod, Port, Roster, Service, ServicePort};
+use crate::evidence::{Backend, BackendRef, Endpoints, Kind, Member, Name, Pod, Port, Service, ServicePort};
 
 struct Edit<'a> {
     old: &'a Service,
@@ -30,23 +30,30 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Service, new: &'a Service)
         case.allow(Reason::NoWorse);
         let mut spellings = backend.ports_of(id);
         spellings.extend(
-            backend.lanes.iter().flat_map(|lane| lane.ports.iter().cloned()).filter(|_| backend.group.is_none()),
+            backend
+                .lanes
+                .iter()
+                .flat_map(|backend_ref| backend_ref.ports.iter().cloned())
+                .filter(|_| backend.group.is_none()),
         );
         spellings.sort();
         spellings.dedup();
         for spelling in &spellings {
-            judge_port(case, backend, &edit, spelling, |lane| backend.group.is_some() || lane.ports.contains(spelling));
+            judge_port(case, backend, &edit, spelling, |backend_ref| {
+                backend.group.is_some() || backend_ref.ports.contains(spelling)
+            });
         }
         // A rule that names no port sends to whichever there are, so for it no port can go missing.
-        let names_none =
-            |lane: &Lane| if backend.group.is_some() { spellings.is_empty() } else { lane.ports.is_empty() };
+        let names_none = |backend_ref: &BackendRef| {
+            if backend.group.is_some() { spellings.is_empty() } else { backend_ref.ports.is_empty() }
+        };
         for spelling in old.ports.iter().map(|port| Port::Number(port.number)).filter(|it| new.port(it).is_some()) {
             judge_port(case, backend, &edit, &spelling, names_none);
         }
-        let roster = case.roster(backend);
-        let changed = roster.with_selector(id, &new.selector).with_ports(id, &new.ports);
+        let endpoints = case.endpoints(backend);
+        let changed = endpoints.with_selector(id, &new.selector).with_ports(id, &new.ports);
         if let Some(name) = changed.unresolved_port().filter(|_| emptied::ready(&changed).is_empty()) {
-            emptied::judge(case, &roster, &Missing::PodPort(name.clone()), edit.waiver, names_none);
+            emptied::judge(case, &endpoints, &Missing::PodPort(name.clone()), edit.waiver, names_none);
         }
     }
 }
@@ -68,46 +75,48 @@ fn judge_port<'a>(
     backend: &'a Backend,
     &Edit { old, new, replicas, waiver }: &Edit<'a>,
     spelling: &Port,
-    names_it: impl Fn(&Lane) -> bool,
+    names_it: impl Fn(&BackendRef) -> bool,
 ) {
     let id = &case.change.object;
     let Some(before) = old.port(spelling).filter(|_| backend.lanes.iter().any(&names_it)) else { return };
-    let roster = case.roster(backend).through(std::slice::from_ref(spelling));
+    let endpoints = case.endpoints(backend).through(std::slice::from_ref(spelling));
     let after = new.ports.iter().find(|port| port.is(spelling) && port.protocol == before.protocol);
     // An ExternalName Service need list no port.
     let gone = after.is_none() && !new.ports.is_empty();
     // The listeners of the Service's own NLB are its ports, so dropping one is a deletion and not a mistake.
-    let dropped = |lane: &Lane| lane.route.as_ref() == Some(id) && (gone || new.route.is_none());
-    warn_in(case, &roster, Reason::RoutedDelete, &Detail::Listener, |lane| names_it(lane) && dropped(lane));
-    let stays = |lane: &Lane| names_it(lane) && !dropped(lane);
+    let dropped = |backend_ref: &BackendRef| backend_ref.route.as_ref() == Some(id) && (gone || new.route.is_none());
+    warn_in(case, &endpoints, Reason::RoutedDelete, &Detail::Listener, |backend_ref| {
+        names_it(backend_ref) && dropped(backend_ref)
+    });
+    let stays = |backend_ref: &BackendRef| names_it(backend_ref) && !dropped(backend_ref);
 
     let Some(after) = after else {
         if gone {
-            emptied::judge(case, &roster, &Missing::Port(spelling.clone()), waiver, stays);
+            emptied::judge(case, &endpoints, &Missing::Port(spelling.clone()), waiver, stays);
         }
         return;
     };
-    let instances = backend.group.is_some() && !roster.has_ip_targets();
-    let changed = roster.with_selector(id, &new.selector).with_ports(id, &new.ports);
+    let instances = backend.group.is_some() && !endpoints.has_ip_targets();
+    let changed = endpoints.with_selector(id, &new.selector).with_ports(id, &new.ports);
     let kept = emptied::ready(&changed);
     if after.target != before.target && !kept.is_empty() {
-        emptied::judge_loss(case, &roster, (&kept, replicas), waiver, stays);
+        emptied::judge_loss(case, &endpoints, (&kept, replicas), waiver, stays);
     }
     if let Some(name) = changed.unresolved_port().filter(|_| kept.is_empty() && after.target != before.target) {
-        emptied::judge(case, &roster, &Missing::PodPort(name.clone()), waiver, stays);
+        emptied::judge(case, &endpoints, &Missing::PodPort(name.clone()), waiver, stays);
     } else if instances && old.node_port(before).is_some() && new.node_port(after).is_none() {
-        emptied::judge(case, &roster, &Missing::NodePort, waiver, stays);
+        emptied::judge(case, &endpoints, &Missing::NodePort, waiver, stays);
     } else if (instances && old.node_port(before) != new.node_port(after))
         || moves_every_target(&changed, before, after)
     {
-        warn_in(case, &roster, Reason::ColdFlip, &Detail::NewTargets, stays);
+        warn_in(case, &endpoints, Reason::ColdFlip, &Detail::NewTargets, stays);
     }
 }
 
 /// An IP target is an address and a port, so one on another port starts its health checks afresh.
-fn moves_every_target(roster: &Roster<'_>, before: &ServicePort, after: &ServicePort) -> bool {
-    let ready: Vec<&Pod> = roster.members().into_iter().map(|it| it.pod).filter(|pod| pod.is_ready()).collect();
-    roster.has_ip_targets() && !ready.is_empty() && ready.iter().all(|pod| before.on(pod) != after.on(pod))
+fn moves_every_target(endpoints: &Endpoints<'_>, before: &ServicePort, after: &ServicePort) -> bool {
+    let ready: Vec<&Pod> = endpoints.members().into_iter().map(|it| it.pod).filter(|pod| pod.is_ready()).collect();
+    endpoints.has_ip_targets() && !ready.is_empty() && ready.iter().all(|pod| before.on(pod) != after.on(pod))
 }
 
 /// The load balancer controller replaces the group's targets at once, and no bridge can keep the old ones.
@@ -118,7 +127,7 @@ pub(super) fn judge_rebind(case: &mut Case<'_>, service: &Name, port: Option<&Po
     case.heed_object(None);
     let replicas = owners::heed_backend(case, backend);
     case.rest_on(id.beside(Kind::Service, service));
-    let roster = case.roster(backend);
+    let endpoints = case.endpoints(backend);
     let group = backend.group.as_ref();
     if group.is_some_and(|group| group.bindings.len() > 1) {
         return case.allow(Reason::CapacityRemains);
@@ -140,16 +149,17 @@ pub(super) fn judge_rebind(case: &mut Case<'_>, service: &Name, port: Option<&Po
     let by_controller = group.is_some_and(|group| !group.is_hand_made()).then_some(Waiver::Controller);
     if let Some(missing) = missing {
         let preview = (case.change.preview && missing.is_an_object()).then_some(Waiver::Preview);
-        return emptied::judge(case, &roster, &missing, by_controller.or(preview), |_| true);
+        return emptied::judge(case, &endpoints, &missing, by_controller.or(preview), |_| true);
     }
     if !picked.is_empty() {
-        emptied::judge_loss(case, &roster, (&picked, replicas), by_controller, |_| true);
+        emptied::judge_loss(case, &endpoints, (&picked, replicas), by_controller, |_| true);
     }
-    let stays =
-        |it: &Member<'_>| roster.selects(*it) && roster.is_its_port(it.pod, next_port.and_then(|port| port.on(it.pod)));
-    if roster.has_ip_targets() && picked.iter().any(stays) {
+    let stays = |it: &Member<'_>| {
+        endpoints.selects(*it) && endpoints.is_its_port(it.pod, next_port.and_then(|port| port.on(it.pod)))
+    };
+    if endpoints.has_ip_targets() && picked.iter().any(stays) {
         case.allow(Reason::CapacityRemains);
     } else {
-        warn_in(case, &roster, Reason::ColdFlip, &Detail::NewTargets, |_| true);
+        warn_in(case, &endpoints, Reason::ColdFlip, &Detail::NewTargets, |_| true);
     }
 }

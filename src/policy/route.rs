@@ -5,7 +5,7 @@ use super::gainer::{self, Shift};
 use super::pods::any_may_serve;
 use super::teardown::warn_if_routed;
 use super::{Action, Detail, Missing, Reason, RouteEdit, Verdict, Waiver, overwrite};
-use crate::evidence::{Backend, Destination, Kind, ObjectId, Roster, Route, Rule, Stage};
+use crate::evidence::{Backend, Destination, Endpoints, Kind, ObjectId, Route, Rule, Stage};
 
 pub(super) fn judge<'a>(case: &mut Case<'a>, edit: &'a RouteEdit) {
     let (id, evidence) = (&case.change.object, case.evidence);
@@ -73,7 +73,7 @@ fn warn_if_moved(case: &mut Case<'_>, edit: &RouteEdit) -> bool {
 fn warn_of_no_weight(case: &mut Case<'_>, edit: &RouteEdit, old: &Rule) -> bool {
     let mut backends =
         if old.weightless { Vec::new() } else { backends_of(case, &edit.old, std::slice::from_ref(old)) };
-    backends.retain(|backend| any_may_serve(&case.roster(backend)));
+    backends.retain(|backend| any_may_serve(&case.endpoints(backend)));
     backends.iter().for_each(|backend| warn_if_routed(case, backend, Reason::NoWeight, &Detail::None));
     !backends.is_empty()
 }
@@ -105,10 +105,10 @@ fn judge_rule<'a>(case: &mut Case<'a>, edit: &'a RouteEdit, old: &Rule, new: &Ru
     for destination in before.destinations.iter().filter(|it| it.share > after.share_of(&it.to)) {
         let ids = evidence.resolve(id, &edit.old, &destination.to);
         outside |= ids.is_empty() && destination.to.service().is_none();
-        losers.extend(ids.iter().filter_map(|id| evidence.backend(id)).map(|backend| case.roster(backend)));
+        losers.extend(ids.iter().filter_map(|id| evidence.backend(id)).map(|backend| case.endpoints(backend)));
     }
     case.must_confirm |= outside || !losers.is_empty();
-    let serves = |loser: &Roster<'_>| any_may_serve(loser) || (!loser.is_visible() && loser.has_service());
+    let serves = |loser: &Endpoints<'_>| any_may_serve(loser) || (!loser.is_visible() && loser.has_service());
     let (losers, empty): (Vec<_>, Vec<_>) = losers.into_iter().partition(serves);
     for loser in &empty {
         case.rest_on_backend(loser.backend);

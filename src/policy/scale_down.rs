@@ -4,7 +4,7 @@ use super::case::{Case, unavailable};
 use super::pods::{Proven, backends_near, count, proven, split};
 use super::subject::Subject;
 use super::{Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, entrance, unseen};
-use crate::evidence::{Amount, Lag, Lane, Member, Mode, Roster, Share, Shares};
+use crate::evidence::{Amount, BackendRef, Endpoints, Lag, Member, Mode, Share, Shares};
 
 /// The table. `share` is the possible share, or for a partial scale-down the most that there is a sign of.
 fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) -> (Action, Reason, u32) {
@@ -84,89 +84,91 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
         intent: None,
     };
     backends.iter().for_each(|backend| case.rest_on_backend(backend));
-    for roster in backends.into_iter().flat_map(|backend| case.roster(backend).by_port()).collect::<Vec<_>>() {
-        let involved = subject.pods.iter().any(|member| roster.includes(*member) || serves(&roster, *member));
-        if involved && !roster.has_service() {
+    for endpoints in backends.into_iter().flat_map(|backend| case.endpoints(backend).by_port()).collect::<Vec<_>>() {
+        let involved = subject.pods.iter().any(|member| endpoints.includes(*member) || serves(&endpoints, *member));
+        if involved && !endpoints.has_service() {
             case.must_confirm = true;
             case.allow(Reason::Teardown);
         } else if involved {
-            let tally = tally(case, subject, &roster, to);
+            let tally = tally(case, subject, &endpoints, to);
             let empties = tally.pods.remaining == 0 || !tally.pods.partial;
-            for (lane, shares) in roster.shares() {
-                terms.intent =
-                    empties.then(|| subject.intent(case).or_else(|| subject.intent_in(case, &roster, lane))).flatten();
-                judge_lane(case, subject, &terms, (&roster, &tally), (lane, shares));
+            for (backend_ref, shares) in endpoints.shares() {
+                terms.intent = empties
+                    .then(|| subject.intent(case).or_else(|| subject.intent_in(case, &endpoints, backend_ref)))
+                    .flatten();
+                judge_rule(case, subject, &terms, (&endpoints, &tally), (backend_ref, shares));
             }
-        } else if emptied && roster.has_ip_targets() && roster.reads_health() && roster.fresh().is_none() {
-            rule_out_registration(case, subject, &roster);
+        } else if emptied && endpoints.has_ip_targets() && endpoints.reads_health() && endpoints.fresh().is_none() {
+            rule_out_registration(case, subject, &endpoints);
         }
     }
 }
 
 /// Nothing says that these last pods are registered in the group, but only a fresh reading can rule it out.
-fn rule_out_registration<'a>(case: &mut Case<'a>, subject: &Subject<'a>, roster: &Roster<'a>) {
-    let backend = roster.backend;
+fn rule_out_registration<'a>(case: &mut Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>) {
+    let backend = endpoints.backend;
     let unread = backend.group.as_ref().is_some_and(|group| !group.read_since_edit());
     let mode = case.mode_for(backend, None);
-    if mode == Mode::Off || (!unread && backend.most(roster.settle, case.now).indicated.is_none()) {
+    if mode == Mode::Off || (!unread && backend.most(endpoints.settle, case.now).indicated.is_none()) {
         return;
     }
     let in_doubt =
-        |member: &Member<'_>| member.pod.ready && (roster.latest().is_none() || roster.left(*member).is_some());
+        |member: &Member<'_>| member.pod.ready && (endpoints.latest().is_none() || endpoints.left(*member).is_some());
     if subject.pods.iter().any(in_doubt) && subject.intent(case).is_none() {
-        case.ask_health(roster);
+        case.ask_health(endpoints);
         case.find(unavailable(backend, mode));
     } else {
-        case.ask_health_before_allowing(roster);
+        case.ask_health_before_allowing(endpoints);
     }
 }
 
-fn serves(roster: &Roster<'_>, member: Member<'_>) -> bool {
-    roster.may_serve(member) || roster.lingering(member).is_some()
+fn serves(endpoints: &Endpoints<'_>, member: Member<'_>) -> bool {
+    endpoints.may_serve(member) || endpoints.lingering(member).is_some()
 }
 
-fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, roster: &Roster<'a>, to: u32) -> Tally {
-    let reading = roster.fresh();
-    let sound = |member: Member<'a>| roster.includes(member) && roster.is_sound(member.pod, reading);
-    let (going, staying) = split(subject.pods.clone(), to, |it| (sound(it), roster.lingering(it), serves(roster, it)));
+fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, to: u32) -> Tally {
+    let reading = endpoints.fresh();
+    let sound = |member: Member<'a>| endpoints.includes(member) && endpoints.is_sound(member.pod, reading);
+    let (going, staying) =
+        split(subject.pods.clone(), to, |it| (sound(it), endpoints.lingering(it), serves(endpoints, it)));
 
-    let mut others = roster.members();
+    let mut others = endpoints.members();
     others.retain(|member| !member.pod.terminating && !subject.owns(case, *member));
     // A bridge goes as soon as a selected pod can serve, so it is no stand-in for that very pod.
-    let ends_bridge = going.iter().any(|member| roster.selects(*member) && sound(*member));
-    let lasting = |member: Member<'a>| sound(member) && (!ends_bridge || roster.selects(member));
+    let ends_bridge = going.iter().any(|member| endpoints.selects(*member) && sound(*member));
+    let lasting = |member: Member<'a>| sound(member) && (!ends_bridge || endpoints.selects(member));
     let proven_others = proven(case.evidence, &others, lasting, case.now);
     let own = if subject.replicas() == 0 { 0 } else { count(&staying, sound) };
-    let registering = |members| count(members, |member| roster.is_registering(member, reading));
+    let registering = |members| count(members, |member| endpoints.is_registering(member, reading));
     let pods = Count {
-        taken: count(&going, |member| roster.may_serve(member)),
-        partial: staying.iter().any(|member| serves(roster, *member)),
+        taken: count(&going, |member| endpoints.may_serve(member)),
+        partial: staying.iter().any(|member| serves(endpoints, *member)),
         remaining: own + proven_others.count,
         needed: 0,
         registering: registering(&others) + registering(&staying),
-        linger: going.iter().filter_map(|member| roster.lingering(*member)).max(),
+        linger: going.iter().filter_map(|member| endpoints.lingering(*member)).max(),
     };
 
-    let unsure = going.iter().any(|member| !member.pod.ready || !roster.selects(*member));
+    let unsure = going.iter().any(|member| !member.pod.ready || !endpoints.selects(*member));
     let mut candidates = others.iter().filter(|member| member.pod.containers_ready);
     Tally {
         others: proven_others,
-        health_matters: roster.reads_health() && (pods.partial || unsure || candidates.clone().next().is_some()),
-        new_pods: candidates.any(|member| roster.awaits_checks(member.pod)),
+        health_matters: endpoints.reads_health() && (pods.partial || unsure || candidates.clone().next().is_some()),
+        new_pods: candidates.any(|member| endpoints.awaits_checks(member.pod)),
         pods,
     }
 }
 
 /// Applies the table to one rule, and asks for the readings that could change its answer.
-fn judge_lane<'a>(
+fn judge_rule<'a>(
     case: &mut Case<'a>,
     subject: &Subject<'a>,
     terms: &Terms,
-    (roster, tally): (&Roster<'a>, &Tally),
-    (lane, shares): (&Lane, Shares),
+    (endpoints, tally): (&Endpoints<'a>, &Tally),
+    (backend_ref, shares): (&BackendRef, Shares),
 ) {
-    let (backend, pods) = (roster.backend, &tally.pods);
-    let mode = case.mode_for(backend, lane.route.as_ref());
+    let (backend, pods) = (endpoints.backend, &tally.pods);
+    let mode = case.mode_for(backend, backend_ref.route.as_ref());
     if mode == Mode::Off {
         return case.find(Verdict::new(Action::Allow, Reason::ModeOff, mode));
     }
@@ -181,21 +183,21 @@ fn judge_lane<'a>(
     let read_since_edit = backend.group.as_ref().is_none_or(|group| group.read_since_edit());
     let steady = read_since_edit && shares.indicated <= shares.declared;
     let routine = pods.partial && action == Action::Allow && !exacting;
-    let gets_everything = lane.route.is_some() && lane.named && shares.declared == Share::ALL;
+    let gets_everything = backend_ref.route.is_some() && backend_ref.named && shares.declared == Share::ALL;
     let rules_are_moot = at_worst.0 == Action::Allow || gets_everything || settling || (routine && steady);
     let lacks_rules = !rules_are_moot && !backend.rules_are_fresh(case.now);
     let no_traffic = reason == Reason::NoTraffic;
     let lacks_health = tally.health_matters
-        && roster.fresh().is_none()
+        && endpoints.fresh().is_none()
         && !(no_traffic || (routine && !tally.new_pods && shares.indicated <= shares.declared));
     if lacks_rules {
         case.ask_rules(backend);
     }
     // While the rules are unread, a backend that is declared idle will most likely turn out to be.
     if lacks_health && !(lacks_rules && shares.indicated.is_none() && case.will_read(backend)) {
-        case.ask_health(roster);
+        case.ask_health(endpoints);
     } else if tally.health_matters && action.denies() && reason != Reason::Strict {
-        case.ask_health_again(roster);
+        case.ask_health_again(endpoints);
     }
 
     // Without its readings, a partial scale-down is judged on readiness. Last pods are not.
@@ -210,14 +212,14 @@ fn judge_lane<'a>(
     match verdict.reason {
         Reason::Intended => verdict.detail = terms.intent.map_or(Detail::None, Detail::Intent),
         Reason::LastPods => {
-            let port = subject.dropped_port(case, roster).map(|name| Detail::Missing(Missing::PodPort(name)));
+            let port = subject.dropped_port(case, endpoints).map(|name| Detail::Missing(Missing::PodPort(name)));
             verdict.detail = port.unwrap_or_else(|| subject.drift(backend));
         }
         _ => {}
     }
     if verdict.action > Action::Warn
         && !exacting
-        && entrance::is_for_tests(case.evidence, backend, lane, subject.rollout())
+        && entrance::is_for_tests(case.evidence, backend, backend_ref, subject.rollout())
     {
         verdict.waive(Waiver::TestEntrance);
     }
@@ -234,5 +236,5 @@ fn judge_lane<'a>(
         case.duty = Some(Need::Reserve { replicas: terms.to });
     }
     case.must_confirm |= relies_on_others || !pods.partial;
-    case.find(verdict.on(Grounds::new(roster, lane, shares, Count { needed, ..*pods })));
+    case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, Count { needed, ..*pods })));
 }

@@ -5,7 +5,9 @@ use super::pods::{count, label_sets, proven};
 use super::{
     Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, entrance, overwrite, owners,
 };
-use crate::evidence::{Backend, Labels, Lag, Lane, Member, Mode, ROLLOUT_HASH, Rollout, Roster, Share, Shares, Time};
+use crate::evidence::{
+    Backend, BackendRef, Endpoints, Labels, Lag, Member, Mode, ROLLOUT_HASH, Rollout, Share, Shares, Time,
+};
 
 /// What holds for the write whichever backend is looked at.
 struct Terms<'a> {
@@ -86,13 +88,13 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Labels, new: &'a Labels) {
     let mut backends: Vec<_> = case.evidence.backends_of(id).collect();
     backends.sort_by_key(|backend| &backend.id);
     for backend in backends {
-        case.roster(backend).by_port().iter().for_each(|roster| judge_backend(case, roster, &terms));
+        case.endpoints(backend).by_port().iter().for_each(|endpoints| judge_backend(case, endpoints, &terms));
     }
 }
 
-fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>) {
-    let (id, backend) = (&case.change.object, roster.backend);
-    let (before, mut after) = (roster.with_selector(id, terms.old), roster.with_selector(id, terms.new));
+fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Terms<'a>) {
+    let (id, backend) = (&case.change.object, endpoints.backend);
+    let (before, mut after) = (endpoints.with_selector(id, terms.old), endpoints.with_selector(id, terms.new));
     if !case.change.ports.is_empty() {
         after = after.with_ports(id, &case.change.ports);
     }
@@ -102,11 +104,11 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
     picked.retain(|member| member.pod.is_ready() && after.selects(*member));
 
     // In an IP group a pod serves only if it is registered already, and only a reading can show that.
-    let (ip_targets, reading) = (roster.has_ip_targets(), roster.fresh());
+    let (ip_targets, reading) = (endpoints.has_ip_targets(), endpoints.fresh());
     let carried_over = |member: Member<'a>| !ip_targets || before.includes(member);
-    let health_matters = roster.reads_health() && picked.iter().any(|member| carried_over(*member));
+    let health_matters = endpoints.reads_health() && picked.iter().any(|member| carried_over(*member));
     let lacks_health = health_matters && reading.is_none();
-    let sound = |it: Member<'a>| after.selects(it) && carried_over(it) && roster.is_sound(it.pod, reading);
+    let sound = |it: Member<'a>| after.selects(it) && carried_over(it) && endpoints.is_sound(it.pod, reading);
     let remaining = proven(case.evidence, if lacks_health { &[] } else { &picked }, sound, case.now);
     let taken = count(&serving, |member| before.selects(member) && !after.selects(member));
     // Those pods are registered only while the bridge stands, so it must not be taken down just now.
@@ -119,11 +121,11 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
     if remaining.count == 0 {
         case.rest_on_pods(backend);
     }
-    for (lane, shares) in roster.shares() {
-        let mode = case.mode_for(backend, lane.route.as_ref());
+    for (backend_ref, shares) in endpoints.shares() {
+        let mode = case.mode_for(backend, backend_ref.route.as_ref());
         let (fresh, bridges) = (backend.rules_are_fresh(case.now), case.policy.bridges);
-        let declared = fresh || is_declared(backend, lane);
-        let for_tests = entrance::is_for_tests(case.evidence, backend, lane, terms.rollout);
+        let declared = fresh || is_declared(backend, backend_ref);
+        let for_tests = entrance::is_for_tests(case.evidence, backend, backend_ref, terms.rollout);
         let needed = owners::floor(case.setting(|keys| keys.min_healthy), terms.replicas, shares.indicated);
         let flip = Flip {
             // Argo points a preview Service at its pods before it makes them, so a refusal there would be for good.
@@ -133,7 +135,7 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
             picked: picked.len() as u32,
             changes_hash: terms.changes_hash,
             idle: declared && shares.declared.is_none(),
-            bridge_over_cookies: bridges && has_cookies(lane, &shares, case.now + roster.settle),
+            bridge_over_cookies: bridges && has_cookies(backend_ref, &shares, case.now + endpoints.settle),
         };
         let (action, reason) = row(&flip, &shares);
         let objects = action != Action::Allow && mode != Mode::Off;
@@ -142,9 +144,9 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
             case.ask_rules(backend);
         }
         if objects && lacks_health {
-            case.ask_health(roster);
+            case.ask_health(endpoints);
         } else if objects && health_matters {
-            case.ask_health_again(roster);
+            case.ask_health_again(endpoints);
         }
 
         let cold = flip.pods.remaining < needed && flip.has_successors();
@@ -174,23 +176,26 @@ fn judge_backend<'a>(case: &mut Case<'a>, roster: &Roster<'a>, terms: &Terms<'a>
             };
             bridge(case, serving.iter().filter(own));
         }
-        case.find(verdict.on(Grounds::new(roster, lane, shares, flip.pods)));
+        case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, flip.pods)));
     }
 }
 
 /// Whether the share that a rule is heading for is known without a reading.
-fn is_declared(backend: &Backend, lane: &Lane) -> bool {
-    backend.group.as_ref().is_none_or(|group| group.is_wholly_declared() || (lane.route.is_some() && lane.named))
+fn is_declared(backend: &Backend, backend_ref: &BackendRef) -> bool {
+    backend
+        .group
+        .as_ref()
+        .is_none_or(|group| group.is_wholly_declared() || (backend_ref.route.is_some() && backend_ref.named))
 }
 
 /// Whether the rule is sticky, or was so lately that its share outlasts the settle time.
-fn has_cookies(lane: &Lane, shares: &Shares, settled: Time) -> bool {
-    !lane.live_stickiness.max(lane.declared_stickiness).is_zero()
+fn has_cookies(backend_ref: &BackendRef, shares: &Shares, settled: Time) -> bool {
+    !backend_ref.live_stickiness.max(backend_ref.declared_stickiness).is_zero()
         || matches!(shares.lag, Some(Lag::Settling(until)) if until > settled)
 }
 
 /// Why the new selector picks no Ready pod.
-fn mismatch(after: &Roster<'_>, selector: &Labels, serving: &[Member<'_>]) -> Detail {
+fn mismatch(after: &Endpoints<'_>, selector: &Labels, serving: &[Member<'_>]) -> Detail {
     if let Some(port) = after.unresolved_port() {
         return Detail::Missing(Missing::PodPort(port.clone()));
     }

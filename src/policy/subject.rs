@@ -4,8 +4,8 @@ use super::case::Case;
 use super::pods::{active, backends_near};
 use super::{Detail, Intent, Reason, Waiver, Write};
 use crate::evidence::{
-    Backend, Kind, Labels, Lane, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Roster, Share, Stage,
-    Strategy, Workload,
+    Backend, BackendRef, Endpoints, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Share,
+    Stage, Strategy, Workload,
 };
 
 pub(super) struct Subject<'a> {
@@ -184,18 +184,18 @@ impl<'a> Subject<'a> {
     }
 
     /// The intent that holds for one rule only.
-    pub fn intent_in(&self, case: &Case<'a>, roster: &Roster<'a>, lane: &Lane) -> Option<Intent> {
+    pub fn intent_in(&self, case: &Case<'a>, endpoints: &Endpoints<'a>, backend_ref: &BackendRef) -> Option<Intent> {
         // A rule that names no port is taken to be there for the Service's first.
-        let unnamed = roster.backend.group.is_none() && lane.ports.is_empty() && !roster.has_first_port();
-        if unnamed && self.dropped_port(case, roster).is_some() {
+        let unnamed = endpoints.backend.group.is_none() && backend_ref.ports.is_empty() && !endpoints.has_first_port();
+        if unnamed && self.dropped_port(case, endpoints).is_some() {
             return Some(Intent::PortDropped);
         }
-        self.flip_follows(case, lane).then_some(Intent::FlipFollows)
+        self.flip_follows(case, backend_ref).then_some(Intent::FlipFollows)
     }
 
     /// Argo empties a dynamic stable ReplicaSet once its own rule sends everything to the canary. Any other rule gets
     /// pods again only with the flip that comes after that.
-    fn flip_follows(&self, case: &Case<'a>, lane: &Lane) -> bool {
+    fn flip_follows(&self, case: &Case<'a>, backend_ref: &BackendRef) -> bool {
         let Some((replica_set, rollout)) = self.replica_set.zip(self.rollout()) else { return false };
         if !rollout.dynamic_stable_scale || rollout.aborted || replica_set.rollout_hash != rollout.stable_hash {
             return false;
@@ -204,20 +204,22 @@ impl<'a> Subject<'a> {
         let writes = |route: &ObjectId| rollout.routes.is_empty() || rollout.writes(route);
         let mut steered = Vec::new();
         for backend in backends_near(case.evidence, &case.change.object.namespace, &successors, Vec::new()) {
-            let roster = case.roster(backend);
-            if successors.iter().any(|it| roster.selects(*it)) && !self.pods.iter().any(|it| roster.selects(*it)) {
-                steered.extend(roster.shares().filter(|(it, _)| it.width > 1 && it.route.as_ref().is_some_and(writes)));
+            let endpoints = case.endpoints(backend);
+            if successors.iter().any(|it| endpoints.selects(*it)) && !self.pods.iter().any(|it| endpoints.selects(*it))
+            {
+                steered
+                    .extend(endpoints.shares().filter(|(it, _)| it.width > 1 && it.route.as_ref().is_some_and(writes)));
             }
         }
         let unseen_router = rollout.routes.is_empty() && steered.is_empty() && !successors.is_empty();
         let moved = unseen_router || steered.iter().any(|(_, shares)| shares.declared == Share::ALL);
-        moved && !steered.iter().any(|(it, _)| (&it.route, &it.rule) == (&lane.route, &lane.rule))
+        moved && !steered.iter().any(|(it, _)| (&it.route, &it.rule) == (&backend_ref.route, &backend_ref.rule))
     }
 
     /// A named `targetPort` that keeps the owner's new pods out of the backend.
-    pub fn dropped_port(&self, case: &Case<'a>, roster: &Roster<'a>) -> Option<Name> {
+    pub fn dropped_port(&self, case: &Case<'a>, endpoints: &Endpoints<'a>) -> Option<Name> {
         let mut up = self.successors(case).into_iter().filter(|member| member.pod.containers_ready);
-        up.find_map(|member| roster.port_lacked_by(member.pod).cloned())
+        up.find_map(|member| endpoints.port_lacked_by(member.pod).cloned())
     }
 
     /// The labels of a Service's selector that the owner's new pods lack.

@@ -35,16 +35,16 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, old: &'a Subsets, new: &'a Subsets)
                 return;
             }
             let waiver = is_argos(case, name, before, after).then_some(Waiver::Controller);
-            for roster in case.roster(backend).by_port() {
+            for endpoints in case.endpoints(backend).by_port() {
                 let Some(labels) = after else {
-                    emptied::judge(case, &roster, &Missing::Subset, waiver, |_| true);
+                    emptied::judge(case, &endpoints, &Missing::Subset, waiver, |_| true);
                     continue;
                 };
-                let changed = roster.with_subset(labels);
+                let changed = endpoints.with_subset(labels);
                 match emptied::ready(&changed).as_slice() {
                     _ if !changed.is_visible() => {}
-                    [] => emptied::judge(case, &roster, &Missing::Pods(labels.clone()), waiver, |_| true),
-                    kept => emptied::judge_loss(case, &roster, (kept, replicas), waiver, |_| true),
+                    [] => emptied::judge(case, &endpoints, &Missing::Pods(labels.clone()), waiver, |_| true),
+                    kept => emptied::judge_loss(case, &endpoints, (kept, replicas), waiver, |_| true),
                 }
             }
         });

@@ -4,7 +4,7 @@ use super::case::Case;
 use super::pods::backends_near;
 use super::subject::Subject;
 use super::{Action, Count, Detail, Grounds, Reason, Verdict, route, scale_down, subsets};
-use crate::evidence::{Backend, Evidence, Kind, Labels, Lag, Lane, ObjectId, Roster};
+use crate::evidence::{Backend, BackendRef, Endpoints, Evidence, Kind, Labels, Lag, ObjectId};
 
 /// They delete only what has lost its owner or its namespace. The chart does not send their deletions at all.
 const COLLECTORS: [&str; 2] = [
@@ -27,7 +27,7 @@ pub(super) fn judge_delete(case: &mut Case<'_>) {
             evidence.backends_of(id).collect()
         }
         Kind::Binding | Kind::AutoModeBinding => {
-            evidence.bound(id).filter(|backend| case.roster(backend).has_service()).into_iter().collect()
+            evidence.bound(id).filter(|backend| case.endpoints(backend).has_service()).into_iter().collect()
         }
         Kind::Ingress | Kind::VirtualService | Kind::HttpRoute | Kind::GrpcRoute => {
             let Some(route) = evidence.route(id).filter(|route| route.uid == case.change.uid) else { return };
@@ -57,8 +57,8 @@ pub(super) fn judge_delete(case: &mut Case<'_>) {
             }
             let mut backends = backends_near(evidence, &id.namespace, &subject.pods, Vec::new());
             backends.retain(|backend| {
-                let roster = case.roster(backend);
-                subject.pods.iter().any(|member| roster.may_serve(*member))
+                let endpoints = case.endpoints(backend);
+                subject.pods.iter().any(|member| endpoints.may_serve(*member))
             });
             backends
         }
@@ -82,8 +82,8 @@ pub(super) fn judge_template(case: &mut Case<'_>, old: &Labels, new: &Labels) {
 }
 
 /// Whether a rule stands or falls with the object that is written.
-fn bears_on(id: &ObjectId, evidence: &Evidence, backend: &Backend, lane: &Lane) -> bool {
-    let route = lane.route.as_ref().filter(|_| lane.named);
+fn bears_on(id: &ObjectId, evidence: &Evidence, backend: &Backend, backend_ref: &BackendRef) -> bool {
+    let route = backend_ref.route.as_ref().filter(|_| backend_ref.named);
     match id.kind {
         kind if kind.is_route() => route.is_some_and(|route| route == id || evidence.roots_of(route).contains(id)),
         Kind::ReferenceGrant => {
@@ -100,20 +100,22 @@ fn bears_on(id: &ObjectId, evidence: &Evidence, backend: &Backend, lane: &Lane) 
 
 pub(super) fn warn_if_routed<'a>(case: &mut Case<'a>, backend: &'a Backend, reason: Reason, detail: &Detail) {
     let (id, evidence) = (&case.change.object, case.evidence);
-    warn_in(case, &case.roster(backend), reason, detail, |lane| bears_on(id, evidence, backend, lane));
+    warn_in(case, &case.endpoints(backend), reason, detail, |backend_ref| bears_on(id, evidence, backend, backend_ref));
 }
 
 /// Warns for those of the rules that `counts` picks in which the backend gets traffic.
 pub(super) fn warn_in(
     case: &mut Case<'_>,
-    roster: &Roster<'_>,
+    endpoints: &Endpoints<'_>,
     reason: Reason,
     detail: &Detail,
-    counts: impl Fn(&Lane) -> bool,
+    counts: impl Fn(&BackendRef) -> bool,
 ) {
-    let backend = roster.backend;
-    for (lane, shares) in roster.shares().filter(|(lane, _)| counts(lane) && backend.ended().is_none()) {
-        let mode = case.mode_for(backend, lane.route.as_ref());
+    let backend = endpoints.backend;
+    for (backend_ref, shares) in
+        endpoints.shares().filter(|(backend_ref, _)| counts(backend_ref) && backend.ended().is_none())
+    {
+        let mode = case.mode_for(backend, backend_ref.route.as_ref());
         let unread = backend.group.as_ref().is_some_and(|group| !group.routed && group.rules.is_none());
         // The load balancer controller deletes a binding as a matter of course, right after it has taken the
         // group out of its rule. Only a reading since the edit can speak against that.
@@ -125,6 +127,6 @@ pub(super) fn warn_in(
         } else {
             Verdict::new(Action::Warn, reason, mode).with(detail.clone())
         };
-        case.find(verdict.on(Grounds::new(roster, lane, shares, Count::default())));
+        case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, Count::default())));
     }
 }

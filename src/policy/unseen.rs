@@ -6,15 +6,15 @@
 use super::case::Case;
 use super::subject::Subject;
 use super::{Action, Detail, Reason, Verdict};
-use crate::evidence::{Backend, Kind, ObjectId, ROLLOUT_HASH, Roster};
+use crate::evidence::{Backend, Endpoints, Kind, ObjectId, ROLLOUT_HASH};
 
 pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>) {
     let (namespace, evidence, now) = (subject.namespace, case.evidence, case.now);
     let settle = case.setting(|keys| keys.settle).unwrap_or(evidence.timing().settle_timer_only);
     let Some(pod) = subject.pods.iter().map(|member| member.pod).find(|pod| pod.ready) else { return };
     let traceless = |backend: &Backend| {
-        let roster = Roster::new(evidence, backend, Some(settle), now);
-        !roster.has_ip_targets() && !backend.most(settle, now).indicated.is_none()
+        let endpoints = Endpoints::new(evidence, backend, Some(settle), now);
+        !endpoints.has_ip_targets() && !backend.most(settle, now).indicated.is_none()
     };
     let may_have_served = |id: &ObjectId| match evidence.service(id).filter(|_| id.kind == Kind::Service) {
         // Argo changes only the hash, so the pods that it left are known.

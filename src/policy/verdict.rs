@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::evidence::{
-    Aspect, BackendId, Labels, Lag, Lane, Linger, Mode, Name, ObjectId, Port, Roster, Router, Shares, Time,
+    Aspect, BackendId, BackendRef, Endpoints, Labels, Lag, Linger, Mode, Name, ObjectId, Port, Router, Shares, Time,
 };
 
 /// From the mildest to the gravest.
@@ -231,16 +231,16 @@ pub enum Kept {
 }
 
 impl Grounds {
-    pub(super) fn new(roster: &Roster<'_>, lane: &Lane, shares: Shares, pods: Count) -> Self {
-        let backend = roster.backend;
+    pub(super) fn new(endpoints: &Endpoints<'_>, backend_ref: &BackendRef, shares: Shares, pods: Count) -> Self {
+        let backend = endpoints.backend;
         Self {
             backend: backend.id.clone(),
             router: backend.router(),
-            route: lane.route.clone(),
-            unparsable: lane.unparsable.clone(),
+            route: backend_ref.route.clone(),
+            unparsable: backend_ref.unparsable.clone(),
             shares,
             read_at: backend.group.as_ref().and_then(|group| group.stamp(Aspect::Rules)).map(|stamp| stamp.sent),
-            settle: roster.settle,
+            settle: endpoints.settle,
             pods,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube_belay::evidence::{BackendId, Roster, Time};
+use kube_belay::evidence::{BackendId, Endpoints, Time};
 
 use crate::balancer::Balancer;
 use crate::clock::{Clock, note};
@@ -125,7 +125,7 @@ impl App<'_> {
         };
         self.cluster.services().filter(|service| self.has_shifted_pod(*service, revision)).any(|service| {
             let backend = evidence.backend(&BackendId::Group(self.cluster.groups[service].clone()));
-            backend.is_some_and(|backend| Roster::new(evidence, backend, None, self.clock.now).fresh().is_none())
+            backend.is_some_and(|backend| Endpoints::new(evidence, backend, None, self.clock.now).fresh().is_none())
         })
     }
 

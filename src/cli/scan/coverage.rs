@@ -8,7 +8,8 @@ use serde::Serialize;
 use super::survey::Survey;
 use crate::clock::now;
 use crate::evidence::{
-    Backend, BackendId, Evidence, Kind, Labels, Member, Mode, Name, Namespace, ObjectId, Pod, PodUid, Roster, Settings,
+    Backend, BackendId, Endpoints, Evidence, Kind, Labels, Member, Mode, Name, Namespace, ObjectId, Pod, PodUid,
+    Settings,
 };
 use crate::guard::status::{Reference, router_name};
 
@@ -105,7 +106,7 @@ fn candidates<'a>(survey: &'a Survey, name: &Name, namespace: &'a Namespace) -> 
 fn reaches(evidence: &Evidence, backend: &Backend, labels: &Labels, pod: Option<Member<'_>>) -> bool {
     match (&backend.id, pod) {
         _ if backend.ended().is_some() => false,
-        (_, Some(member)) => Roster::new(evidence, backend, None, now()).selects(member),
+        (_, Some(member)) => Endpoints::new(evidence, backend, None, now()).selects(member),
         (BackendId::Service { service, subset: Some(subset) }, None) => {
             evidence.subset(service, subset).is_none_or(|subset| subset.may_include(labels))
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::coverage::Workload;
 use super::survey::{Controller, PodTraits, Survey};
 use crate::clock::now;
-use crate::evidence::{Backend, Ended, Group, Kind, ObjectId, Roster, Stage};
+use crate::evidence::{Backend, Ended, Endpoints, Group, Kind, ObjectId, Stage};
 use crate::guard::status::{Reference, configured};
 
 /// The first load balancer controller that reads EndpointSlices without being told to.
@@ -133,13 +133,17 @@ fn of_backend(found: &mut Findings, survey: &Survey, backend: &Backend) {
     {
         found.add(TARGET_GROUP_GONE, binding, format!("ELBv2 says that there is no {id}, so it gets no traffic."));
     }
-    for lane in backend.lanes.iter().filter(|lane| lane.unparsable.is_none() && lane.timeline.disagrees()) {
-        let (Some(route), Some(declared), Some(live)) = (&lane.route, lane.timeline.declared(), lane.timeline.live())
+    for backend_ref in
+        backend.lanes.iter().filter(|backend_ref| backend_ref.unparsable.is_none() && backend_ref.timeline.disagrees())
+    {
+        let (Some(route), Some(declared), Some(live)) =
+            (&backend_ref.route, backend_ref.timeline.declared(), backend_ref.timeline.live())
         else {
             continue;
         };
         let live = if live.most == declared { live.least } else { live.most };
-        let problem = format!("Rule {} asks for {declared} to {id}, but the load balancer sends it {live}.", lane.rule);
+        let problem =
+            format!("Rule {} asks for {declared} to {id}, but the load balancer sends it {live}.", backend_ref.rule);
         found.add(WEIGHTS_DISAGREE, route, problem);
     }
     let Some(service) = backend.services.first() else { return };
@@ -152,8 +156,8 @@ fn of_backend(found: &mut Findings, survey: &Survey, backend: &Backend) {
     {
         found.add(WEIGHTS_DISAGREE, service, format!("No route names {id}, but the load balancer sends it {live}."));
     }
-    let (share, roster) = (shares.declared.max(live), Roster::new(&survey.evidence, backend, None, now()));
-    if !share.is_none() && roster.is_visible() && !roster.members().iter().any(|member| member.pod.is_ready()) {
+    let (share, endpoints) = (shares.declared.max(live), Endpoints::new(&survey.evidence, backend, None, now()));
+    if !share.is_none() && endpoints.is_visible() && !endpoints.members().iter().any(|member| member.pod.is_ready()) {
         found.add(NO_READY_PODS, service, format!("A rule sends {share} to {id}, which has no Ready pod."));
     }
 }

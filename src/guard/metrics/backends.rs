@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::clock::now;
-use crate::evidence::{Aspect, Backend, BackendId, Roster, Router, Time, excerpt, group_name};
+use crate::evidence::{Aspect, Backend, BackendId, Endpoints, Router, Time, excerpt, group_name};
 use crate::guard::Guard;
 
 /// The name, help and extra label of each of [`values`]. One without help continues the family before it.
@@ -29,10 +29,10 @@ impl Guard {
     pub fn backend_gauges(&self) -> impl Iterator<Item = String> + use<> {
         let (now, mut series) = (now(), BTreeMap::<String, Values>::new());
         self.visit_backends(|evidence, backend| {
-            let roster = Roster::new(evidence, backend, None, now);
-            let Some(labels) = labels(backend).filter(|_| roster.is_worth_showing()) else { return };
+            let endpoints = Endpoints::new(evidence, backend, None, now);
+            let Some(labels) = labels(backend).filter(|_| endpoints.is_worth_showing()) else { return };
             // Two backends may share their labels, as when names are cut short. The larger value then stands.
-            for (known, value) in series.entry(labels).or_default().iter_mut().zip(values(backend, &roster, now)) {
+            for (known, value) in series.entry(labels).or_default().iter_mut().zip(values(backend, &endpoints, now)) {
                 *known = value.into_iter().chain(*known).reduce(f64::max);
             }
         });
@@ -55,12 +55,12 @@ impl Guard {
     }
 }
 
-fn values(backend: &Backend, roster: &Roster<'_>, now: Time) -> Values {
-    let shares = backend.most(roster.settle, now);
+fn values(backend: &Backend, endpoints: &Endpoints<'_>, now: Time) -> Values {
+    let shares = backend.most(endpoints.settle, now);
     let (declared, live) = (Some(shares.declared.fraction()), shares.live.map(|share| share.fraction()));
     let possible = Some(if backend.is_cold(now) { shares.indicated } else { shares.possible }.fraction());
     let Some(group) = &backend.group else {
-        let ready = roster.members().iter().filter(|member| member.pod.is_ready()).count() as f64;
+        let ready = endpoints.members().iter().filter(|member| member.pod.is_ready()).count() as f64;
         return [declared, live, possible, Some(ready), None, None, None, None];
     };
     let age = |what| group.stamp(what).map(|stamp| now.since(stamp.sent).as_secs_f64());

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Reference;
-use crate::evidence::{Aspect, Backend, Evidence, Health, Lag, Member, Name, ObjectId, Roster, Router, Shares, Time};
+use crate::evidence::{
+    Aspect, Backend, Endpoints, Evidence, Health, Lag, Member, Name, ObjectId, Router, Shares, Time,
+};
 use crate::guard::Guard;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,25 +95,25 @@ impl Guard {
     pub(super) fn route_views(&self, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<RouteView> {
         let mut routes: BTreeMap<_, BTreeMap<Name, Vec<BackendView>>> = BTreeMap::new();
         self.visit_backends(|evidence, backend| {
-            let roster = Roster::new(evidence, backend, None, now);
-            if !backend.services.iter().chain(backend.routes()).any(&wanted) || !roster.is_worth_showing() {
+            let endpoints = Endpoints::new(evidence, backend, None, now);
+            if !backend.services.iter().chain(backend.routes()).any(&wanted) || !endpoints.is_worth_showing() {
                 return;
             }
-            let (group, pods) = (backend.group.as_ref(), pods(evidence, backend, &roster));
+            let (group, pods) = (backend.group.as_ref(), pods(evidence, backend, &endpoints));
             let sent = |what| group.and_then(|group| group.stamp(what)).map(|stamp| stamp.sent);
             let error = group.and_then(|group| group.rules_error.as_ref().or(group.health_error.as_ref()));
-            for (lane, mut shares) in backend.shares(roster.settle, now) {
+            for (backend_ref, mut shares) in backend.shares(endpoints.settle, now) {
                 if backend.is_cold(now) {
                     shares.possible = shares.indicated;
                 }
-                let route = lane.route.as_ref().map(Reference::from);
-                routes.entry((route.is_none(), route)).or_default().entry(lane.rule.clone()).or_default().push(
+                let route = backend_ref.route.as_ref().map(Reference::from);
+                routes.entry((route.is_none(), route)).or_default().entry(backend_ref.rule.clone()).or_default().push(
                     BackendView {
                         backend: backend.id.to_string(),
                         services: backend.services.iter().map(Reference::from).collect(),
                         traffic: Traffic::new(backend.router(), &shares, sent(Aspect::Rules), now),
                         health_age_seconds: sent(Aspect::Health).map(|at| now.since(at).as_secs()),
-                        problem: lane.unparsable.as_ref().or(error).cloned(),
+                        problem: backend_ref.unparsable.as_ref().or(error).cloned(),
                         pods: pods.clone(),
                     },
                 );
@@ -128,14 +130,14 @@ impl Guard {
     }
 }
 
-fn pods(evidence: &Evidence, backend: &Backend, roster: &Roster<'_>) -> Vec<PodView> {
-    let mut members = roster.members();
+fn pods(evidence: &Evidence, backend: &Backend, endpoints: &Endpoints<'_>) -> Vec<PodView> {
+    let mut members = endpoints.members();
     for id in &backend.services {
         let Some((namespace, service)) = evidence.namespace(&id.namespace).zip(evidence.service(id)) else { continue };
         // Other revisions of the same workload: those are what a flip leaves behind.
         let near = namespace.pods_where(|labels| service.selector.nearly_selects(labels));
         let near = near.map(|pod| Member { pod, namespace: &id.namespace });
-        members.extend(near.filter(|member| !roster.includes(*member) && roster.lingering(*member).is_some()));
+        members.extend(near.filter(|member| !endpoints.includes(*member) && endpoints.lingering(*member).is_some()));
     }
     let view = |member: Member<'_>| PodView {
         replica_set: member.pod.replica_set.as_deref().cloned(),
@@ -144,13 +146,13 @@ fn pods(evidence: &Evidence, backend: &Backend, roster: &Roster<'_>) -> Vec<PodV
             (false, true) => "Ready",
             (false, false) => "not Ready",
         }),
-        membership: Name::new_static(match (roster.selects(member), roster.bridges(member)) {
+        membership: Name::new_static(match (endpoints.selects(member), endpoints.bridges(member)) {
             (true, _) => "selected",
             (false, true) => "bridged",
             (false, false) => "lingering",
         }),
-        target: roster.latest().map(|_| {
-            Name::new_static(match roster.health(member.pod) {
+        target: endpoints.latest().map(|_| {
+            Name::new_static(match endpoints.health(member.pod) {
                 Some(Health::Healthy) => "healthy",
                 Some(Health::Unchecked) => "unchecked",
                 Some(Health::Initial) => "initial",

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 pub use self::departures::Linger;
 use super::{
-    Backend, BackendId, Evidence, Labels, Lane, Name, Namespace, ObjectId, Pod, Port, ServicePort, Shares, Targets,
-    Time,
+    Backend, BackendId, BackendRef, Evidence, Labels, Name, Namespace, ObjectId, Pod, Port, ServicePort, Shares,
+    Targets, Time,
 };
 
 /// A backend's pods at one moment.
 #[derive(Clone)]
-pub struct Roster<'a> {
+pub struct Endpoints<'a> {
     pub backend: &'a Backend,
     pub settle: Duration,
     evidence: &'a Evidence,
@@ -66,7 +66,7 @@ pub struct Member<'a> {
     pub namespace: &'a Name,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> Endpoints<'a> {
     /// `settle` overrides the router's own settle time. Services that are gone or going are left out.
     pub fn new(evidence: &'a Evidence, backend: &'a Backend, settle: Option<Duration>, now: Time) -> Self {
         let source = |id: &'a ObjectId| {
@@ -101,9 +101,9 @@ impl<'a> Roster<'a> {
     }
 
     fn with(&self, service: &ObjectId, edit: impl Fn(&mut Source<'a>)) -> Self {
-        let mut roster = self.clone();
-        roster.sources.iter_mut().filter(|source| source.id == service).for_each(edit);
-        roster
+        let mut endpoints = self.clone();
+        endpoints.sources.iter_mut().filter(|source| source.id == service).for_each(edit);
+        endpoints
     }
 
     /// The same backend as it would be if `service` had this selector.
@@ -130,7 +130,7 @@ impl<'a> Roster<'a> {
     }
 
     /// A timer-only backend has every port of its Service, and named ones may lead to different pods. This gives one
-    /// roster for each such port.
+    /// set of endpoints for each such port.
     pub(crate) fn by_port(self) -> Vec<Self> {
         let ports = self.sources.iter().filter(|_| self.backend.group.is_none()).flat_map(Source::routed_ports);
         let ports: Vec<_> = ports.collect();
@@ -140,14 +140,14 @@ impl<'a> Roster<'a> {
         ports.iter().map(|port| self.clone().through(&[Port::Number(port.number)])).collect()
     }
 
-    /// The backend's shares in each rule that sends to this roster's ports.
-    pub(crate) fn shares(&self) -> impl Iterator<Item = (&'a Lane, Shares)> {
-        let elsewhere = |lane: &Lane, source: &Source<'_>| {
-            let names = |port: &ServicePort| lane.ports.iter().any(|it| port.is(it));
+    /// The backend's shares in each rule that sends to the ports of these endpoints.
+    pub(crate) fn shares(&self) -> impl Iterator<Item = (&'a BackendRef, Shares)> {
+        let elsewhere = |backend_ref: &BackendRef, source: &Source<'_>| {
+            let names = |port: &ServicePort| backend_ref.ports.iter().any(|it| port.is(it));
             self.backend.group.is_none() && source.ports.iter().any(names) && !source.routed_ports().any(names)
         };
         let all = self.backend.shares(self.settle, self.now);
-        all.filter(move |(lane, _)| !self.sources.iter().any(|source| elsewhere(lane, source)))
+        all.filter(move |(backend_ref, _)| !self.sources.iter().any(|source| elsewhere(backend_ref, source)))
     }
 
     pub fn has_ip_targets(&self) -> bool {

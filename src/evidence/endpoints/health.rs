@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Member, Roster};
+use super::{Endpoints, Member};
 use crate::evidence::reading::is_active;
 use crate::evidence::{Group, Health, Pod, Targets, Time, Timing};
 
@@ -22,7 +22,7 @@ enum Standing {
     Idle,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> Endpoints<'a> {
     /// Whether a reading can tell which of its pods get requests.
     pub(crate) fn reads_health(&self) -> bool {
         (self.ip_targets || self.node_targets) && self.backend.ended().is_none()
@@ -99,7 +99,7 @@ impl<'a> Roster<'a> {
             own.map(|target| (Some(target.health), target.failing)).max().unwrap_or_default()
         };
         match health {
-            _ if pod.changed > targets.stamp.sent || self.is_doomed(pod) => Standing::OnItsWay,
+            _ if pod.changed > targets.stamp.sent || self.may_be_deregistered(pod) => Standing::OnItsWay,
             Some(Health::Healthy | Health::Unchecked) => Standing::InUse,
             Some(Health::Unused) if targets.none_in_use => Standing::Failing,
             Some(Health::Unused) => Standing::Idle,
@@ -144,8 +144,8 @@ impl<'a> Roster<'a> {
     }
 
     /// Like a weight, a pod can go out and come back while the write that takes it out is still in flight.
-    fn is_doomed(&self, pod: &Pod) -> bool {
-        let doomed = |group: &Group| pod.addresses().any(|ip| group.doomed.contains_key(&ip));
-        self.backend.group.as_ref().is_some_and(doomed)
+    fn may_be_deregistered(&self, pod: &Pod) -> bool {
+        let expected = |group: &Group| pod.addresses().any(|ip| group.doomed.contains_key(&ip));
+        self.backend.group.as_ref().is_some_and(expected)
     }
 }

@@ -1,6 +1,6 @@
 //! Pods that have left a backend, and may still be getting its requests.
 
-use super::{Member, Roster, Source};
+use super::{Endpoints, Member, Source};
 use crate::evidence::reading::is_active;
 use crate::evidence::{Departed, Departure, Pod, Time};
 
@@ -15,7 +15,7 @@ pub enum Linger {
     Bridged,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> Endpoints<'a> {
     pub(super) fn departures(&self) -> impl Iterator<Item = (&Source<'a>, &'a Departure)> {
         self.sources.iter().flat_map(|source| {
             source.namespace.departures(&source.id.name).iter().map(move |departure| (source, departure))
@@ -77,8 +77,9 @@ impl<'a> Roster<'a> {
 
     /// Whether pods that left at `left` have yet to be seen draining.
     pub fn awaits_drain(&self, left: Time) -> bool {
-        let doomed = self.backend.group.as_ref().is_some_and(|group| group.doomed.values().any(|it| it.was_registered));
-        self.ip_targets && self.reads_health() && (doomed || self.latest.is_none_or(|it| it.stamp.sent < left))
+        let expected =
+            self.backend.group.as_ref().is_some_and(|group| group.doomed.values().any(|it| it.was_registered));
+        self.ip_targets && self.reads_health() && (expected || self.latest.is_none_or(|it| it.stamp.sent < left))
     }
 
     /// Absent for a pod that is selected, or that has drained.
