@@ -124,7 +124,8 @@ impl Play {
             Step::Delete => drop(kube.delete(kind::ROLLOUT, "web").await.assert_ok()),
             Step::EndAnalysis => {
                 let analysis = kube.list(ANALYSIS_RUN, "").await.pop().expect("an analysis is running");
-                kube.patch(ANALYSIS_RUN, analysis.name(), json!({"spec": {"terminate": true}})).await.assert_ok();
+                // Terminating it would make it inconclusive, from Argo Rollouts 1.10 on.
+                kube.patch(ANALYSIS_RUN, analysis.name(), json!({"status": {"phase": "Successful"}})).await.assert_ok();
             }
             Step::Crash(version) => {
                 let pod = pods(version).next().expect("the version has a pod");
