@@ -15,9 +15,9 @@ test-peers: tools
 	ONLY=$(ONLY) cargo test --locked --test peers -- --ignored --nocapture
 
 # See docs/simulation.md. Fewer histories, or other ones: make simulate HISTORIES=10000 FIRST_SEED=5000000
+# To go on past a failure: make simulate FAILURES=100
 simulate:
-	cargo test --locked --test simulation --config profile.dev.package.kube-belay.opt-level=3 \
-		--config profile.dev.package.smol_str.opt-level=3 -- --ignored --nocapture --test-threads=1 long::$(ONLY)
+	cargo test --locked --release --test simulation -- --ignored --nocapture --test-threads=1 long::$(ONLY)
 
 # Prints the trace of a history that a search has reported: make simulate-replay HISTORY='...'
 simulate-replay:

@@ -14,11 +14,11 @@ mod objects;
 mod replica;
 mod rules;
 mod search;
+mod survey;
 mod watches;
 mod world;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use kube_belay::policy::Reason;
 
@@ -26,27 +26,10 @@ use crate::flows::{CONTROLLERS, CROWDS, Flow};
 use crate::interleavings::Bounds;
 use crate::rules::Rules;
 use crate::search::{History, exhaustively, from_seeds};
+use crate::survey::survey;
 use crate::world::{Failure, Tally};
 
 const FEW_EDITS: Bounds = Bounds { edits: 2, restarts: 1, busy_ticks: 1 };
-
-fn run_seeds(flows: impl Iterator<Item = &'static Flow>, seeds: Range<u64>) -> Tally {
-    let flows: Vec<_> = flows.collect();
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let (next, mut tally) = (AtomicU64::new(seeds.start), Tally::default());
-    // One thread's counterexample ends the search for all.
-    let search = || {
-        let seeds_left =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < seeds.end);
-        from_seeds(Rules::Whole, &flows, seeds_left).inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))
-    };
-    std::thread::scope(|scope| {
-        let parts: Vec<_> = (0..threads).map(|_| scope.spawn(search)).collect();
-        parts.into_iter().for_each(|part| tally.add(&part.join().expect("a search panicked").unwrap()));
-    });
-    println!("seeds {seeds:?}: {tally:#?}");
-    tally
-}
 
 /// With no fault but the load itself.
 fn check_crowd(flow: &'static Flow) {
@@ -55,8 +38,8 @@ fn check_crowd(flow: &'static Flow) {
     assert_eq!(tally.excused, 0);
 }
 
-fn check_seeds(seeds: Range<u64>) {
-    let tally = run_seeds(flows::single(), seeds);
+fn check_seeds(seeds: Range<u64>, most_failures: u64) {
+    let tally = survey(flows::single(), seeds, most_failures);
     use Reason::*;
     for reason in [TrafficLeaving, StillRegistered, ReplacementsRegistering, EvidenceUnavailable, LastPods] {
         assert!(tally.denied.contains_key(&reason), "no write was denied as {reason:?}");
@@ -94,7 +77,7 @@ fn check_is_caught(rules: Rules) {
 
 #[test]
 fn seeded_histories_keep_both_promises() {
-    check_seeds(0..300);
+    check_seeds(0..300, 1);
 }
 
 #[test]
@@ -176,11 +159,13 @@ mod long {
         text.parse().unwrap_or_else(|error| panic!("{name}={text:?} is not a number: {error}"))
     }
 
+    const HISTORIES: u64 = 1_000_000;
+
     #[test]
     #[ignore = "make simulate"]
     fn seeds() {
         let first = number("FIRST_SEED", 0);
-        check_seeds(first..first + number("HISTORIES", 50_000));
+        check_seeds(first..first + number("HISTORIES", HISTORIES), number("FAILURES", 1));
     }
 
     /// Each of these takes as long as twenty others.
@@ -188,7 +173,7 @@ mod long {
     #[ignore = "make simulate"]
     fn crowds() {
         let first = number("FIRST_SEED", 0);
-        run_seeds(CROWDS.iter(), first..first + number("HISTORIES", 50_000).div_ceil(500));
+        survey(CROWDS.iter(), first..first + number("HISTORIES", HISTORIES).div_ceil(500), number("FAILURES", 1));
     }
 
     #[test]
