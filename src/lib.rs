@@ -13,6 +13,12 @@
 //! policy    the rules, one table a file
 //! evidence  what is known, built from facts
 //! ```
+//!
+//! The program is [`cli`]. To judge writes without a cluster, build an [`evidence::Evidence`] from facts, and ask a
+//! [`policy::Policy`] or drive an [`engine::Engine`], as the simulation does. The rest is public for the project's own
+//! tests and benchmarks.
+
+#![warn(unreachable_pub)]
 
 pub mod cli;
 pub mod clock;

@@ -21,7 +21,7 @@ const REASON: &str = "kube-belay.io/allow-reason";
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "allow")]
 #[command(group = clap::ArgGroup::new("what").args(["object", "all"]).required(true))]
-pub struct Flags {
+pub(super) struct Flags {
     #[command(flatten)]
     named: Named,
 
@@ -55,7 +55,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-pub async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
+pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
     if !flags.all {
         flags.named.parse()?;
     }

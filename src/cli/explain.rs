@@ -27,7 +27,7 @@ const DENIED: u8 = 3;
 #[command(
     after_help = "Exits with 0 if the write would go through, 3 if it would be denied, and 1 if no guard answered."
 )]
-pub struct Flags {
+pub(super) struct Flags {
     #[command(flatten)]
     named: Named,
 
@@ -47,7 +47,7 @@ fn merge_patch(text: &str) -> Result<Value, String> {
     serde_json::from_str(text).map(Value::Object).map_err(|cause| format!("expected a JSON object: {cause}"))
 }
 
-pub async fn run(flags: Flags, connection: &Connection) -> Result<ExitCode, Failure> {
+pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<ExitCode, Failure> {
     let (kind, _) = flags.named.parse()?;
     if flags.patch.is_none() && !matches!(kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout) {
         return Err(format!("only workloads have replicas: describe the write to this {kind} with --patch").into());

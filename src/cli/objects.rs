@@ -11,7 +11,7 @@ use crate::cluster::{self, Api, Cache, Parser, Resource, Watcher, escape};
 use crate::evidence::{Kind, Name, ObjectId, Timing, excerpt};
 
 /// On the guard's Deployment and pods.
-pub const GUARD_LABEL: &str = "app.kubernetes.io/name=kube-belay";
+pub(super) const GUARD_LABEL: &str = "app.kubernetes.io/name=kube-belay";
 /// Where the install guide puts the guard.
 const USUAL_NAMESPACE: &str = "kube-belay";
 
@@ -31,7 +31,7 @@ fn kinds() -> impl Iterator<Item = (Kind, &'static str)> {
 
 /// `KIND/NAME` or `KIND NAME`, and `-n`.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Named {
+pub(super) struct Named {
     /// Such as deploy/web. The kinds are rs, deploy, rollout, svc, ingress, virtualservice, destinationrule, httproute,
     /// grpcroute, targetgroupbinding, ns
     #[arg(value_name = "KIND/NAME", num_args = 1..=2)]
@@ -44,7 +44,7 @@ pub struct Named {
 
 /// `-n` and `-A`.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Scope {
+pub(super) struct Scope {
     /// Look at this namespace [default: the kubeconfig context's]
     #[arg(long, short, value_name = "NAME", value_parser = name)]
     pub namespace: Option<Name>,
@@ -55,7 +55,7 @@ pub struct Scope {
 }
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct GuardPlace {
+pub(super) struct GuardPlace {
     /// Where the guard is installed [default: where its Deployment is, or kube-belay]
     #[arg(long, env = "KUBE_BELAY_NAMESPACE", value_name = "NAME", value_parser = name)]
     guard_namespace: Option<Name>,
@@ -83,13 +83,13 @@ fn kind(text: &str) -> Result<Kind, String> {
 }
 
 impl Named {
-    pub fn parse(&self) -> Result<(Kind, Name), String> {
+    pub(super) fn parse(&self) -> Result<(Kind, Name), String> {
         let words = self.object.join("/");
         let (word, object) = words.split_once('/').ok_or("expected KIND/NAME, such as deploy/web")?;
         Ok((kind(word)?, name(object)?))
     }
 
-    pub fn id(&self, cluster: &Cluster) -> Result<ObjectId, String> {
+    pub(super) fn id(&self, cluster: &Cluster) -> Result<ObjectId, String> {
         let (kind, name) = self.parse()?;
         let namespace = self.namespace.clone().unwrap_or_else(|| cluster.default_namespace());
         Ok(ObjectId::new(kind, if kind == Kind::Namespace { name.clone() } else { namespace }, name))
@@ -98,14 +98,14 @@ impl Named {
 
 impl Scope {
     /// Absent for all. As with kubectl, `-A` wins.
-    pub fn resolve(&self, cluster: &Cluster) -> Option<Name> {
+    pub(super) fn resolve(&self, cluster: &Cluster) -> Option<Name> {
         (!self.all_namespaces).then(|| self.namespace.clone().unwrap_or_else(|| cluster.default_namespace()))
     }
 }
 
 impl GuardPlace {
     /// The guard's namespace, and whether that is more than a guess. Its Deployment is there even if no pod is.
-    pub async fn find(&self, cluster: &Cluster) -> Result<(Name, bool), Failure> {
+    pub(super) async fn find(&self, cluster: &Cluster) -> Result<(Name, bool), Failure> {
         if let Some(given) = &self.guard_namespace {
             return Ok((given.clone(), true));
         }
@@ -126,19 +126,19 @@ impl GuardPlace {
     }
 }
 
-pub struct Cluster {
+pub(super) struct Cluster {
     pub api: Api,
     discovery: Watcher,
 }
 
 /// Where one object is served.
-pub struct Place {
+pub(super) struct Place {
     pub version: &'static str,
     pub path: String,
 }
 
 impl Cluster {
-    pub async fn connect(connection: &Connection) -> Result<Self, cluster::Error> {
+    pub(super) async fn connect(connection: &Connection) -> Result<Self, cluster::Error> {
         let api = Api(connection.connect().await?);
         let discovery = Watcher::new(api.clone(), Arc::new(Cache::new(Timing::default())), Parser::default());
         Ok(Self { api, discovery })
@@ -148,19 +148,19 @@ impl Cluster {
         self.api.0.default_namespace().into()
     }
 
-    pub async fn place(&self, id: &ObjectId) -> Result<Place, Failure> {
+    pub(super) async fn place(&self, id: &ObjectId) -> Result<Place, Failure> {
         let resource = Resource::of(id.kind);
         let version = self.discovery.discover(id.kind).await?;
         let version = version.ok_or_else(|| format!("this cluster has no resource {resource}"))?;
         Ok(Place { version, path: format!("{}/{}", resource.path(version, Some(&id.namespace)), escape(&id.name)) })
     }
 
-    pub async fn serves(&self, kind: Kind) -> Result<bool, cluster::Error> {
+    pub(super) async fn serves(&self, kind: Kind) -> Result<bool, cluster::Error> {
         Ok(self.discovery.discover(kind).await?.is_some())
     }
 
     /// Hands over each object that passes a selector, a page at a time. A kind that is not served has none.
-    pub async fn list(
+    pub(super) async fn list(
         &self,
         kind: Kind,
         namespace: Option<&str>,
@@ -185,7 +185,7 @@ impl Cluster {
 }
 
 /// The API server's "not found" does not say in which namespace it looked.
-pub fn about(id: &ObjectId, error: cluster::Error) -> Failure {
+pub(super) fn about(id: &ObjectId, error: cluster::Error) -> Failure {
     if error.code() == Some(404) { format!("there is no {id}").into() } else { error.into() }
 }
 

@@ -23,7 +23,7 @@ use crate::server::{admin, drain, inject, status, tls, webhook};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "serve")]
-pub struct Flags {
+pub(super) struct Flags {
     /// Address for the API server's calls, over TLS: POST /validate, /mutate and /inject
     #[arg(long, env = "KUBE_BELAY_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8443", value_parser = address)]
     listen: SocketAddr,
@@ -146,7 +146,7 @@ fn start_logging(level: Level) {
     tracing_subscriber::registry().with(lines).with(filter).init();
 }
 
-pub async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
+pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
     start_logging(flags.log_level);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     flags.tls.check()?;

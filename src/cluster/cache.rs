@@ -16,7 +16,7 @@ use crate::evidence::{Evidence, Fact, Kind, Name, Namespace, ObjectId, Time, Tim
 
 /// An API server that restarts is back within this. Going unready sooner would take every replica out at once.
 const TOLERATED_OUTAGE: Duration = Duration::from_secs(15);
-/// One silent watch is a lost connection, and the next mends it. This many in a row are not.
+/// One silent watch is a lost connection, and the next fixes it. This many in a row are not.
 const SILENT_WATCHES: u32 = 2;
 const LONGEST_NAME: usize = 253;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";

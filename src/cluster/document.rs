@@ -72,38 +72,38 @@ fn lazily<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
 }
 
 impl Meta<'_> {
-    pub fn id(&self, kind: Kind) -> ObjectId {
+    pub(super) fn id(&self, kind: Kind) -> ObjectId {
         let namespace = if kind == Kind::Namespace { &self.name } else { &self.namespace };
         ObjectId::new(kind, namespace.clone(), self.name.clone())
     }
 
-    pub fn version(&self) -> u64 {
+    pub(super) fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 
-    pub fn is_deleting(&self) -> bool {
+    pub(super) fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
 
-    pub fn controller(&self) -> Option<&OwnerReference> {
+    pub(super) fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }
 
-    pub fn annotations(&self) -> Labels {
+    pub(super) fn annotations(&self) -> Labels {
         lazily(self.annotations).unwrap_or_default()
     }
 
-    pub fn settings(&self) -> Settings {
+    pub(super) fn settings(&self) -> Settings {
         settings(self.annotations)
     }
 
-    pub fn created(&self) -> Option<Time> {
+    pub(super) fn created(&self) -> Option<Time> {
         lazily::<Timestamp>(self.creation_timestamp).map(Time::from)
     }
 
     /// No earlier than its last change. Editing annotations leaves the generation alone, but not the times in
     /// `managedFields`, which are cut to the second.
-    pub fn last_change(&self) -> Option<Time> {
+    pub(super) fn last_change(&self) -> Option<Time> {
         let entries: Vec<ManagedFields> = lazily(self.managed_fields)?;
         let times = entries.into_iter().filter(|entry| entry.subresource.is_none()).map(|entry| entry.time);
         let latest = times.collect::<Option<Vec<_>>>()?.into_iter().map(Time::from).chain(self.created()).max();
@@ -111,7 +111,7 @@ impl Meta<'_> {
     }
 
     /// Its keys, without an override that was only written by those who copy annotations. A copy outlives its revocation.
-    pub fn settings_but_copies(&self, copies: impl Fn(&Writer) -> bool) -> Settings {
+    pub(super) fn settings_but_copies(&self, copies: impl Fn(&Writer) -> bool) -> Settings {
         let settings = self.settings();
         let writers: Vec<Writer> = settings.allow_until().and_then(|_| lazily(self.managed_fields)).unwrap_or_default();
         let key = format!("f:{KEY_PREFIX}allow-until");
@@ -120,7 +120,7 @@ impl Meta<'_> {
         if holders.peek().is_some() && holders.all(copies) { settings.without_override() } else { settings }
     }
 
-    pub fn workload(&self, replicas: u32, template_digest: u64) -> Workload {
+    pub(super) fn workload(&self, replicas: u32, template_digest: u64) -> Workload {
         Workload {
             uid: self.uid.clone(),
             generation: self.generation,

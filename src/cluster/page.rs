@@ -39,7 +39,7 @@ pub(super) struct PageMeta {
 
 impl Page {
     /// Hands on each item that ends in this chunk.
-    pub fn feed(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8])) {
+    pub(super) fn feed(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8])) {
         self.pending.extend_from_slice(chunk);
         let mut rest = self.pending.as_slice();
         while let [first, after @ ..] = rest {
@@ -68,7 +68,7 @@ impl Page {
     }
 
     /// Fails if the page was cut short.
-    pub fn finish(self) -> serde_json::Result<PageMeta> {
+    pub(super) fn finish(self) -> serde_json::Result<PageMeta> {
         match (self.place, self.meta) {
             (Place::End, Some(meta)) => Ok(meta),
             (Place::End, None) => Err(Error::missing_field("metadata")),

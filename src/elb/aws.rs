@@ -87,11 +87,11 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn new(roles: Vec<Name>) -> Self {
+    pub(super) fn new(roles: Vec<Name>) -> Self {
         Self { roles, base: OnceCell::new(), clients: Mutex::default() }
     }
 
-    pub async fn for_group(&self, arn: &str, role: Option<&Role>) -> Result<Client, Error> {
+    pub(super) async fn for_group(&self, arn: &str, role: Option<&Role>) -> Result<Client, Error> {
         let region = region(arn).ok_or(Error::NoArn)?;
         if let Some(role) = role.filter(|role| !self.roles.contains(&role.arn)) {
             return Err(Error::RoleNotListed(excerpt(&role.arn)));

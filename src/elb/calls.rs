@@ -21,7 +21,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn new(config: &Config, registry: &Registry) -> prometheus::Result<Self> {
+    pub(crate) fn new(config: &Config, registry: &Registry) -> prometheus::Result<Self> {
         let calls = opts!("kube_belay_aws_calls_total", "ELBv2 calls, retries included.");
         let caller = Self {
             clients: Clients::new(config.roles.clone()),
@@ -36,7 +36,7 @@ impl Caller {
         Ok(caller)
     }
 
-    pub async fn call(&self, call: &ElbCall) -> Result<ElbReply, ElbError> {
+    pub(crate) async fn call(&self, call: &ElbCall) -> Result<ElbReply, ElbError> {
         let reply = async { self.send(&self.clients.for_group(&call.group, call.role.as_ref()).await?, call).await };
         match reply.await {
             Ok(reply) => Ok(reply),

@@ -13,7 +13,13 @@ pub(super) struct Rules(pub BTreeMap<Name, Vec<LiveRule>>);
 
 impl Rules {
     /// Authentication actions may come before the forward. They name no group, and are passed over.
-    pub fn add(&mut self, id: &str, listener: Option<u16>, conditions: Option<&[RuleCondition]>, actions: &[Action]) {
+    pub(super) fn add(
+        &mut self,
+        id: &str,
+        listener: Option<u16>,
+        conditions: Option<&[RuleCondition]>,
+        actions: &[Action],
+    ) {
         for action in actions {
             let config = action.forward_config();
             let tuples = config.map_or(&[][..], |config| config.target_groups());

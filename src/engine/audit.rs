@@ -52,7 +52,7 @@ impl Wait {
 }
 
 impl Audit {
-    pub fn record(&mut self, workload: &ObjectId, change: &Change, verdict: &Verdict, now: Time) {
+    pub(super) fn record(&mut self, workload: &ObjectId, change: &Change, verdict: &Verdict, now: Time) {
         let (action, reason) = (verdict.action, verdict.reason);
         let key = (workload.clone(), action, reason);
         if self.entries.len() >= MAX_ENTRIES && !self.entries.contains_key(&key) {
@@ -75,22 +75,22 @@ impl Audit {
         }
     }
 
-    pub fn forget_gone(&mut self, evidence: &Evidence) {
+    pub(super) fn forget_gone(&mut self, evidence: &Evidence) {
         self.entries.retain(|(workload, ..), _| evidence.has(workload));
     }
 
-    pub fn summary(&self, now: Time) -> Vec<AuditEntry> {
+    pub(super) fn summary(&self, now: Time) -> Vec<AuditEntry> {
         let mut entries = self.entries.clone();
         self.waits.values().for_each(|wait| wait.add_to(&mut entries, now));
         entries.into_values().collect()
     }
 
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.waits.values().map(|wait| wait.look_at).fold(NEVER, Time::min)
     }
 
     /// Looks at the waits that are due, and at all if the evidence has `changed`.
-    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+    pub(super) fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
         let (Self { entries, waits }, now) = (self, cx.now);
         waits.retain(|object, wait| {
             if !changed && now < wait.look_at {

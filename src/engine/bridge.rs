@@ -51,18 +51,18 @@ enum Event {
 pub(super) struct Bridges(BTreeMap<ObjectId, State>);
 
 impl Bridges {
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.0.values().map(State::due).fold(NEVER, Time::min)
     }
 
-    pub fn replied(&mut self, service: &ObjectId, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
+    pub(super) fn replied(&mut self, service: &ObjectId, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
         if let Some(state) = self.0.get_mut(service) {
             *state = state.step(service, Event::Replied(result), cx);
         }
     }
 
     /// Looks at those that are due, and at all if the evidence has `changed`.
-    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+    pub(super) fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
         for (name, namespace) in cx.evidence().namespaces().take_while(|_| changed) {
             for (_, slice) in namespace.bridges() {
                 let service = ObjectId::new(Kind::Service, name.clone(), slice.service.clone());

@@ -32,20 +32,20 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn push(&mut self, effect: Effect) {
+    pub(super) fn push(&mut self, effect: Effect) {
         self.effects.push_back(effect);
     }
 
-    pub fn pop(&mut self) -> Option<Effect> {
+    pub(super) fn pop(&mut self) -> Option<Effect> {
         self.effects.pop_front()
     }
 
-    pub fn has_facts(&self) -> bool {
+    pub(super) fn has_facts(&self) -> bool {
         self.effects.iter().any(|effect| matches!(effect, Effect::Learn(_)))
     }
 
     /// A number that no other call has.
-    pub fn serial(&mut self) -> u64 {
+    pub(super) fn serial(&mut self) -> u64 {
         self.serials += 1;
         self.serials
     }
@@ -60,37 +60,37 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn evidence(&self) -> &'a Evidence {
+    pub(super) fn evidence(&self) -> &'a Evidence {
         self.cache.evidence
     }
 
-    pub fn call(&mut self, asker: Asker, call: ApiCall, by: Time) {
+    pub(super) fn call(&mut self, asker: Asker, call: ApiCall, by: Time) {
         self.outbox.push(Effect::Api { ticket: Ticket(asker), call, by });
     }
 
-    pub fn report(&mut self, report: Report) {
+    pub(super) fn report(&mut self, report: Report) {
         self.outbox.push(Effect::Report(report));
     }
 
-    pub fn complain(&mut self, what: &'static str, error: &ApiError) {
+    pub(super) fn complain(&mut self, what: &'static str, error: &ApiError) {
         self.report(Report::Failed { what, error: error.clone() });
     }
 
     /// Asks for a reading sent no earlier than `since`. A group that no binding names cannot be read.
-    pub fn urge(&mut self, read: &Read, priority: Priority, since: Time) -> Status {
+    pub(super) fn urge(&mut self, read: &Read, priority: Priority, since: Time) -> Status {
         let source = Source::of(read, self.evidence());
         source.map_or(Status::Failed, |source| self.readings.urge(read, &source, priority, since, self.now))
     }
 
     /// Has each read again if its last attempt was `every` ago. Returns when to ask again: what is not kept warm cools.
-    pub fn warm<'r>(&mut self, reads: impl IntoIterator<Item = &'r Read>, every: Duration) -> Time {
+    pub(super) fn warm<'r>(&mut self, reads: impl IntoIterator<Item = &'r Read>, every: Duration) -> Time {
         let evidence = self.evidence();
         let sourced = reads.into_iter().filter_map(|read| Some((read, Source::of(read, evidence)?)));
         sourced.map(|(read, source)| self.readings.warm(read, &source, every, self.now)).fold(NEVER, Time::min)
     }
 
     /// When to look again at something of this age, in case the mere passing of time has changed its verdict.
-    pub fn in_a_while(&self, age: Duration) -> Time {
+    pub(super) fn in_a_while(&self, age: Duration) -> Time {
         self.now + (age / 30).clamp(Duration::from_secs(1), Duration::from_secs(5))
     }
 }

@@ -122,7 +122,7 @@ pub(super) fn record_of(replica_set: &ReplicaSet) -> Option<HoldRecord> {
 }
 
 impl Hold {
-    pub fn new(change: Change, since: Time) -> Self {
+    pub(super) fn new(change: Change, since: Time) -> Self {
         Self {
             state: if change.object.kind == Kind::ReplicaSet {
                 State::Released
@@ -145,30 +145,30 @@ impl Hold {
     }
 
     /// Labels without a record that fits make a hold whose only step is to take them off.
-    pub fn found(id: &ObjectId, replica_set: &ReplicaSet, now: Time) -> Self {
+    pub(super) fn found(id: &ObjectId, replica_set: &ReplicaSet, now: Time) -> Self {
         let from = replica_set.workload.replicas;
         let (to, since) = record_of(replica_set).map_or((from, now), |record| (record.to, record.since));
         Self::new(Change::new(id.clone(), replica_set.workload.uid.clone(), Write::Scale { from, to }), since)
     }
 
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.due
     }
 
-    pub fn since(&self) -> Time {
+    pub(super) fn since(&self) -> Time {
         self.since
     }
 
-    pub fn is_over(&self) -> bool {
+    pub(super) fn is_over(&self) -> bool {
         self.state == State::Over
     }
 
-    pub fn is_labelling_for(&self, id: ReviewId) -> bool {
+    pub(super) fn is_labelling_for(&self, id: ReviewId) -> bool {
         matches!(self.state, State::Writing { review, .. } if review == Some(id))
     }
 
     /// Whether a change is another try at what was denied.
-    pub fn is_about(&self, change: &Change) -> bool {
+    pub(super) fn is_about(&self, change: &Change) -> bool {
         self.change.uid == change.uid
             && match (&self.change.write, &change.write) {
                 (Write::Scale { from, to }, Write::Scale { from: again, .. }) => from == again && from != to,
@@ -177,14 +177,14 @@ impl Hold {
     }
 
     /// Counts a review.
-    pub fn is_asked_too_often(&mut self, now: Time) -> bool {
+    pub(super) fn is_asked_too_often(&mut self, now: Time) -> bool {
         let (began, count) = if now < self.reviews.0 + SECOND { self.reviews } else { (now, 0) };
         self.reviews = (began, count.saturating_add(1));
         count >= REVIEWS_A_SECOND
     }
 
     /// True at most once for each time that a review has put the label on.
-    pub fn was_just_labelled(&mut self, now: Time) -> bool {
+    pub(super) fn was_just_labelled(&mut self, now: Time) -> bool {
         self.labelled.take().is_some_and(|at| now < at + WRITE_TIMEOUT)
     }
 
@@ -197,7 +197,7 @@ impl Hold {
         }
     }
 
-    pub fn status(&self) -> Option<HoldStatus> {
+    pub(super) fn status(&self) -> Option<HoldStatus> {
         (self.is_active() && self.verdict.is_some()).then(|| HoldStatus {
             change: self.change.clone(),
             since: self.since,
@@ -206,7 +206,7 @@ impl Hold {
         })
     }
 
-    pub fn step(&mut self, event: Event<'_>, cx: &mut Context<'_>) {
+    pub(super) fn step(&mut self, event: Event<'_>, cx: &mut Context<'_>) {
         if self.is_active() {
             self.active_at = cx.now;
         }

@@ -12,16 +12,16 @@ use crate::policy::{Change, Verdict, Write};
 pub(super) struct Holds(BTreeMap<ObjectId, Hold>);
 
 impl Holds {
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.0.values().map(Hold::due).fold(NEVER, Time::min)
     }
 
-    pub fn active(&self) -> Vec<HoldStatus> {
+    pub(super) fn active(&self) -> Vec<HoldStatus> {
         self.0.values().filter_map(Hold::status).collect()
     }
 
     /// Tells a change whether it has been denied before, here or by another replica.
-    pub fn recall(&mut self, change: &mut Change, cx: &Context<'_>) {
+    pub(super) fn recall(&mut self, change: &mut Change, cx: &Context<'_>) {
         let stored = cx.evidence().replica_set(&change.object).filter(|_| change.object.kind == Kind::ReplicaSet);
         // In a cache that is behind, the record may be about the step before.
         let record = stored.and_then(record_of).filter(|record| match change.write {
@@ -35,12 +35,18 @@ impl Holds {
     }
 
     /// Whether this denial directly follows the one that put the held label on.
-    pub fn is_repeat(&mut self, change: &Change, now: Time) -> bool {
+    pub(super) fn is_repeat(&mut self, change: &Change, now: Time) -> bool {
         self.0.get_mut(&change.object).is_some_and(|hold| hold.is_about(change) && hold.was_just_labelled(now))
     }
 
     /// Returns whether the review has to wait for the ReplicaSet's label.
-    pub fn denied(&mut self, change: &Change, verdict: &Verdict, review: ReviewId, cx: &mut Context<'_>) -> bool {
+    pub(super) fn denied(
+        &mut self,
+        change: &Change,
+        verdict: &Verdict,
+        review: ReviewId,
+        cx: &mut Context<'_>,
+    ) -> bool {
         if self.0.get(&change.object).is_some_and(|hold| !hold.is_about(change)) {
             self.step(&change.object, Event::Replaced, cx);
         }
@@ -50,11 +56,11 @@ impl Holds {
         hold.is_labelling_for(review)
     }
 
-    pub fn admitted(&mut self, object: &ObjectId, uid: &Name, cx: &mut Context<'_>) {
+    pub(super) fn admitted(&mut self, object: &ObjectId, uid: &Name, cx: &mut Context<'_>) {
         self.step(object, Event::Admitted { uid }, cx);
     }
 
-    pub fn replied(
+    pub(super) fn replied(
         &mut self,
         object: &ObjectId,
         serial: u64,
@@ -73,7 +79,7 @@ impl Holds {
     }
 
     /// Looks at those that are due, and at all if the evidence has `changed`.
-    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+    pub(super) fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
         let mut ended = false;
         self.0.retain(|_, hold| {
             if changed || hold.due() <= cx.now {

@@ -42,16 +42,16 @@ pub(super) struct Judging {
 }
 
 impl Judging {
-    pub fn new(change: Change) -> Self {
+    pub(super) fn new(change: Change) -> Self {
         Self { change, pending: Vec::new(), rounds: 0, given_up: false, failure: None }
     }
 
-    pub fn pending(&self) -> &[Need] {
+    pub(super) fn pending(&self) -> &[Need] {
         &self.pending
     }
 
     /// Goes on for as long as needs can be met at once. The verdict is absent while some are pending.
-    pub fn run(
+    pub(super) fn run(
         &mut self,
         policy: &Policy,
         cache: &View<'_>,

@@ -44,11 +44,11 @@ pub(super) struct Refresh {
 }
 
 impl Refresh {
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.warm_at.min(self.sweep_at)
     }
 
-    pub fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
+    pub(super) fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
         if changed || self.warm_at <= cx.now {
             self.warm_at = follow_edits(cx).min(follow_departures(cx));
         }

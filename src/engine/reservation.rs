@@ -56,26 +56,26 @@ pub(super) struct Reservations {
 }
 
 impl Reservations {
-    pub fn ask(&mut self, request: Request, cx: &mut Context<'_>) {
+    pub(super) fn ask(&mut self, request: Request, cx: &mut Context<'_>) {
         self.queue.push_back(request);
         if matches!(self.state, State::Idle) {
             self.step(Event::Due, cx);
         }
     }
 
-    pub fn replied(&mut self, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
+    pub(super) fn replied(&mut self, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
         self.step(Event::Replied(result), cx);
     }
 
     /// Returns the requests that have ended.
-    pub fn advance(&mut self, cx: &mut Context<'_>) -> Vec<(ReviewId, Progress)> {
+    pub(super) fn advance(&mut self, cx: &mut Context<'_>) -> Vec<(ReviewId, Progress)> {
         while self.due() < NEVER && !cx.outbox.has_facts() {
             self.step(Event::Due, cx);
         }
         std::mem::take(&mut self.ended)
     }
 
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         match self.state {
             State::Judging(..) | State::Done(..) => Time::default(),
             State::Idle if !self.queue.is_empty() => Time::default(),

@@ -58,7 +58,7 @@ struct Inquiry {
 
 impl Review {
     /// Absent if there are no changes.
-    pub fn new(
+    pub(super) fn new(
         id: ReviewId,
         mut changes: Vec<Change>,
         timeout: Duration,
@@ -83,15 +83,15 @@ impl Review {
         Some(Self { id, deadlines, due: cx.now, state: State::Judging(Box::new(inquiry)) })
     }
 
-    pub fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.due
     }
 
-    pub fn is_answered(&self) -> bool {
+    pub(super) fn is_answered(&self) -> bool {
         matches!(self.state, State::Answered)
     }
 
-    pub fn replied(&mut self, need: &Need, result: &Result<ApiReply, ApiError>, now: Time) {
+    pub(super) fn replied(&mut self, need: &Need, result: &Result<ApiReply, ApiError>, now: Time) {
         let progress = match result {
             Ok(_) => Progress::Met,
             // Another replica has taken the standing bridge down, or added to it.
@@ -101,7 +101,7 @@ impl Review {
         self.note(|asked| asked == need, progress, now);
     }
 
-    pub fn reserved(&mut self, progress: Progress, now: Time) {
+    pub(super) fn reserved(&mut self, progress: Progress, now: Time) {
         self.note(|asked| matches!(asked, Need::Reserve { .. }), progress, now);
     }
 
@@ -113,7 +113,7 @@ impl Review {
         }
     }
 
-    pub fn reading_ended(&mut self, now: Time) {
+    pub(super) fn reading_ended(&mut self, now: Time) {
         let is_read = |need: &Need| matches!(need, Need::Read { .. });
         if matches!(&self.state, State::Judging(inquiry) if inquiry.current.pending().iter().any(is_read)) {
             self.due = now;
@@ -121,11 +121,11 @@ impl Review {
     }
 
     /// The label has been stored, or could not be.
-    pub fn labelled(&mut self, now: Time) {
+    pub(super) fn labelled(&mut self, now: Time) {
         self.due = now;
     }
 
-    pub fn step(
+    pub(super) fn step(
         &mut self,
         reservations: &mut Reservations,
         holds: &mut Holds,

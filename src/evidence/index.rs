@@ -16,14 +16,14 @@ impl<K, V> Default for Index<K, V> {
 }
 
 impl<K: Eq + Hash, V> Index<K, V> {
-    pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> &[V]
+    pub(super) fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> &[V]
     where
         K: Borrow<Q>,
     {
         self.0.get(key).map_or(&[], Vec::as_slice)
     }
 
-    pub fn push(&mut self, key: K, value: V) {
+    pub(super) fn push(&mut self, key: K, value: V) {
         let values = self.0.entry(key).or_default();
         // These lists are many and seldom grow, so doubling would waste much.
         if values.len() == values.capacity() {
@@ -32,7 +32,7 @@ impl<K: Eq + Hash, V> Index<K, V> {
         values.push(value);
     }
 
-    pub fn insert(&mut self, key: K, value: V)
+    pub(super) fn insert(&mut self, key: K, value: V)
     where
         V: PartialEq,
     {
@@ -41,7 +41,7 @@ impl<K: Eq + Hash, V> Index<K, V> {
         }
     }
 
-    pub fn remove(&mut self, key: &K, unwanted: impl Fn(&V) -> bool) {
+    pub(super) fn remove(&mut self, key: &K, unwanted: impl Fn(&V) -> bool) {
         if let Some(values) = self.0.get_mut(key) {
             values.retain(|value| !unwanted(value));
             if values.is_empty() {
@@ -50,18 +50,18 @@ impl<K: Eq + Hash, V> Index<K, V> {
         }
     }
 
-    pub fn retain(&mut self, wanted: impl Fn(&K, &V) -> bool) {
+    pub(super) fn retain(&mut self, wanted: impl Fn(&K, &V) -> bool) {
         self.0.retain(|key, values| {
             values.retain(|value| wanted(key, value));
             !values.is_empty()
         });
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&K, &[V])> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&K, &[V])> {
         self.0.iter().map(|(key, values)| (key, values.as_slice()))
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 }

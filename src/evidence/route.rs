@@ -202,7 +202,7 @@ pub(super) struct Past {
 }
 
 impl RouteHistory {
-    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+    pub(super) fn routes(&self) -> impl Iterator<Item = &Route> {
         self.past.iter().filter_map(|past| past.route.as_deref()).chain(self.current.as_deref())
     }
 }

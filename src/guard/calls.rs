@@ -27,11 +27,11 @@ pub(super) struct Calls {
 }
 
 impl Calls {
-    pub fn new(api: Api, elb: elb::Caller, cache: Arc<Cache>, namespace: Name) -> Self {
+    pub(super) fn new(api: Api, elb: elb::Caller, cache: Arc<Cache>, namespace: Name) -> Self {
         Self { api, elb, cache, namespace, lease: Mutex::default(), writes: Semaphore::new(CONCURRENT_WRITES) }
     }
 
-    pub async fn call(&self, call: ApiCall, by: Time) -> Result<ApiReply, ApiError> {
+    pub(super) async fn call(&self, call: ApiCall, by: Time) -> Result<ApiReply, ApiError> {
         let result = tokio::time::timeout(by.since(now()), self.send(call)).await.map_err(|_| ApiError::timed_out())?;
         result.map_err(|error| ApiError { code: error.code(), message: error.to_string().into() })
     }

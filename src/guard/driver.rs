@@ -31,12 +31,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(guard: Arc<Guard>) -> Self {
+    pub(super) fn new(guard: Arc<Guard>) -> Self {
         Self { guard, calls: JoinSet::new(), reviews: HashMap::new(), reviewed: 0 }
     }
 
     /// It panics if a call does, since the engine would wait for that call for ever.
-    pub async fn run(mut self, messages: &mut mpsc::UnboundedReceiver<Message>) {
+    pub(super) async fn run(mut self, messages: &mut mpsc::UnboundedReceiver<Message>) {
         let mut input = Input::CacheChanged;
         loop {
             let wait = self.step(input);

@@ -34,7 +34,7 @@ fn register<M: Collector + Clone + 'static>(
 }
 
 impl Metrics {
-    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+    pub(super) fn new(registry: &Registry) -> prometheus::Result<Self> {
         let counter = |name, help, labels| register(registry, IntCounterVec::new(opts!(name, help), labels));
         let histogram = |name, help, labels, buckets: &[f64]| {
             register(registry, HistogramVec::new(histogram_opts!(name, help, buckets.to_vec()), labels))
@@ -72,7 +72,7 @@ impl Metrics {
         Ok(metrics)
     }
 
-    pub fn decided(&self, namespace: &str, kind: Kind, verdict: &Verdict, took: Duration) {
+    pub(super) fn decided(&self, namespace: &str, kind: Kind, verdict: &Verdict, took: Duration) {
         let action = verdict.action.as_str();
         self.decisions
             .with_label_values(&[namespace, kind.as_str(), action, verdict.reason.as_str(), verdict.mode.as_str()])
@@ -80,11 +80,11 @@ impl Metrics {
         self.decision_time.with_label_values(&[action]).observe(took.as_secs_f64());
     }
 
-    pub fn hold_ended(&self, mode: Mode, reason: Reason, lasted: Duration) {
+    pub(super) fn hold_ended(&self, mode: Mode, reason: Reason, lasted: Duration) {
         self.hold_time.with_label_values(&[mode.as_str(), reason.as_str()]).observe(lasted.as_secs_f64());
     }
 
-    pub fn drained(&self, outcome: &str, took: Option<Duration>) {
+    pub(super) fn drained(&self, outcome: &str, took: Option<Duration>) {
         self.drains.with_label_values(&[outcome]).inc();
         took.into_iter().for_each(|took| self.drain_time.with_label_values::<&str>(&[]).observe(took.as_secs_f64()));
     }

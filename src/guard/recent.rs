@@ -20,12 +20,12 @@ pub(super) struct Recent {
 }
 
 impl Recent {
-    pub fn new(interval: Duration) -> Self {
+    pub(super) fn new(interval: Duration) -> Self {
         Self { interval, hasher: RandomState::default(), said: Mutex::default() }
     }
 
     /// True at most once an interval for each key.
-    pub fn is_new(&self, key: impl Hash) -> bool {
+    pub(super) fn is_new(&self, key: impl Hash) -> bool {
         let (key, now, mut said) = (self.hasher.hash_one(key), now(), self.said.lock());
         if said.get(&key).is_some_and(|at| now < *at + self.interval) {
             return false;

@@ -23,14 +23,14 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub fn new() -> (Self, mpsc::Receiver<Event>) {
+    pub(super) fn new() -> (Self, mpsc::Receiver<Event>) {
         let (queue, events) = mpsc::channel(BACKLOG);
         let every = |minutes: u64| Recent::new(Duration::from_secs(minutes * 60));
         (Self { queue, events: every(10), lines: every(1), complaints: every(10) }, events)
     }
 
     /// Logs a failure of the guard's own, once for each cause.
-    pub fn complain(&self, what: &'static str, cause: &dyn Display) {
+    pub(super) fn complain(&self, what: &'static str, cause: &dyn Display) {
         let cause = cause.to_string();
         if self.complaints.is_new((what, &cause)) {
             tracing::error!("{what}: {cause}");

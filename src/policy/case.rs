@@ -39,7 +39,7 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub fn new(policy: &'a Policy, change: &'a Change, evidence: &'a Evidence, now: Time) -> Self {
+    pub(super) fn new(policy: &'a Policy, change: &'a Change, evidence: &'a Evidence, now: Time) -> Self {
         Self {
             policy,
             change,
@@ -59,17 +59,17 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn namespace(&self) -> Option<&'a Namespace> {
+    pub(super) fn namespace(&self) -> Option<&'a Namespace> {
         self.namespace
     }
 
     /// Adds an object's keys, as further away than those added before.
-    pub fn heed(&mut self, id: &ObjectId, settings: &'a Settings) {
+    pub(super) fn heed(&mut self, id: &ObjectId, settings: &'a Settings) {
         self.heed_lasting(id, settings);
         self.heed_override_of(settings);
     }
 
-    pub fn heed_override_of(&mut self, settings: &Settings) {
+    pub(super) fn heed_override_of(&mut self, settings: &Settings) {
         self.overrides.extend(settings.allow_until());
     }
 
@@ -81,7 +81,7 @@ impl<'a> Case<'a> {
     }
 
     /// Heeds the changed object's keys: as written if the review shows them, and otherwise as stored.
-    pub fn heed_object(&mut self, stored: Option<&'a Settings>) {
+    pub(super) fn heed_object(&mut self, stored: Option<&'a Settings>) {
         let change = self.change;
         change
             .settings
@@ -96,7 +96,7 @@ impl<'a> Case<'a> {
     ///
     /// Nothing else counts on a ReplicaSet that has an owner: Argo copies a Rollout's annotations there, and never
     /// removes them.
-    pub fn heed_override_only(&mut self, stored: Option<&'a Settings>) {
+    pub(super) fn heed_override_only(&mut self, stored: Option<&'a Settings>) {
         let change = self.change;
         let [old, new] = [&change.old_settings, &change.settings].map(|it| it.as_ref().and_then(Settings::allow_until));
         // Only the cache knows whether a workload's override is a copy.
@@ -113,7 +113,7 @@ impl<'a> Case<'a> {
     }
 
     /// Runs `judge`, and then drops the keys that it heeded.
-    pub fn apart(&mut self, judge: impl FnOnce(&mut Self)) {
+    pub(super) fn apart(&mut self, judge: impl FnOnce(&mut Self)) {
         let (keys, overrides) = (self.keys.len(), self.overrides.len());
         judge(self);
         self.keys.truncate(keys);
@@ -121,21 +121,21 @@ impl<'a> Case<'a> {
     }
 
     /// The nearest value of a lasting setting.
-    pub fn setting<T>(&self, pick: impl Fn(&Values) -> Option<T>) -> Option<T> {
+    pub(super) fn setting<T>(&self, pick: impl Fn(&Values) -> Option<T>) -> Option<T> {
         let keys = self.keys.iter().map(|(_, values)| *values);
         keys.chain(self.namespace.and_then(keys_of)).find_map(pick)
     }
 
-    pub fn endpoints(&self, backend: &'a Backend) -> Endpoints<'a> {
+    pub(super) fn endpoints(&self, backend: &'a Backend) -> Endpoints<'a> {
         Endpoints::new(self.evidence, backend, self.setting(|keys| keys.settle), self.now)
     }
 
-    pub fn is_set(&self, pick: impl Fn(&Values) -> Option<bool>) -> bool {
+    pub(super) fn is_set(&self, pick: impl Fn(&Values) -> Option<bool>) -> bool {
         self.setting(pick) == Some(true)
     }
 
     /// Whether keys ask for more than one proven pod, and so outrank the guard's own guesses.
-    pub fn is_exacting(&self) -> bool {
+    pub(super) fn is_exacting(&self) -> bool {
         self.is_set(|keys| keys.strict) || self.setting(|keys| keys.min_healthy).is_some()
     }
 
@@ -148,12 +148,12 @@ impl<'a> Case<'a> {
         self.keys.iter().filter(|(id, _)| self.is_local(id)).find_map(|(_, keys)| keys.mode)
     }
 
-    pub fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> Mode {
         self.nearest_mode().or_else(|| keys_of(self.namespace?)?.mode).unwrap_or(self.policy.mode)
     }
 
     /// The object and its owner are nearest, then the backend's Service, the route and the namespace.
-    pub fn mode_for(&mut self, backend: &Backend, route: Option<&ObjectId>) -> Mode {
+    pub(super) fn mode_for(&mut self, backend: &Backend, route: Option<&ObjectId>) -> Mode {
         let evidence = self.evidence;
         let services = backend.services.iter().filter_map(|id| Some((id, evidence.service(id)?.settings.values()?)));
         let route = route.and_then(|id| Some((id, evidence.route(id)?.settings.values()?)));
@@ -187,7 +187,7 @@ impl<'a> Case<'a> {
     }
 
     /// When the overrides that are in force end, if any is.
-    pub fn overridden(&self) -> Option<Time> {
+    pub(super) fn overridden(&self) -> Option<Time> {
         let ends = self.overrides.iter().copied().chain(self.namespaces().filter_map(|(_, keys)| keys.allow_until));
         ends.filter(|until| self.now < *until && *until <= self.now + LONGEST_OVERRIDE).max()
     }
@@ -204,7 +204,7 @@ impl<'a> Case<'a> {
     }
 
     /// Records the verdict on one backend in one rule.
-    pub fn find(&mut self, mut verdict: Verdict) {
+    pub(super) fn find(&mut self, mut verdict: Verdict) {
         if verdict.mode == Mode::Off {
             verdict = Verdict::new(Action::Allow, Reason::ModeOff, Mode::Off);
         }
@@ -214,33 +214,33 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn allow(&mut self, reason: Reason) {
+    pub(super) fn allow(&mut self, reason: Reason) {
         self.find(Verdict::new(Action::Allow, reason, self.mode()));
     }
 
-    pub fn warn_unparsable(&mut self, cause: &Name) {
+    pub(super) fn warn_unparsable(&mut self, cause: &Name) {
         self.find(Verdict::new(Action::Warn, Reason::Unparsable, self.mode()).with(Detail::Cause(cause.clone())));
     }
 
     /// Whether the cache has the very object that the review is about. If not, that is to be confirmed.
-    pub fn is_stored(&mut self) -> bool {
+    pub(super) fn is_stored(&mut self) -> bool {
         let stored = self.evidence.is_stored(&self.change.object, &self.change.uid);
         self.must_confirm |= !stored;
         self.rest_on(self.change.object.clone());
         stored
     }
 
-    pub fn rest_on(&mut self, id: ObjectId) {
+    pub(super) fn rest_on(&mut self, id: ObjectId) {
         self.rests_on.push(Need::Confirm(id));
     }
 
     /// The verdict counts on knowing every pod that serves a backend, and a pod watch that is behind would hide some.
-    pub fn rest_on_pods(&mut self, backend: &Backend) {
+    pub(super) fn rest_on_pods(&mut self, backend: &Backend) {
         self.must_confirm = true;
         backend.services.iter().for_each(|service| self.rest_on(service.its_pods()));
     }
 
-    pub fn rest_on_backend(&mut self, backend: &Backend) {
+    pub(super) fn rest_on_backend(&mut self, backend: &Backend) {
         let evidence = self.evidence;
         let divided = matches!(backend.id, BackendId::Service { subset: Some(_), .. });
         let subsets = backend.services.iter().filter(|_| divided).flat_map(|service| evidence.subset_rules(service));
@@ -273,26 +273,26 @@ impl<'a> Case<'a> {
     }
 
     /// Whether a reading of the rules has yet to fail for this write.
-    pub fn will_read(&self, backend: &Backend) -> bool {
+    pub(super) fn will_read(&self, backend: &Backend) -> bool {
         self.read(backend, Aspect::Rules, self.now).is_some()
     }
 
-    pub fn ask_rules(&mut self, backend: &Backend) {
+    pub(super) fn ask_rules(&mut self, backend: &Backend) {
         let since = backend.group.as_ref().map_or(self.now, |group| group.fresh_from(self.now));
         self.reads.extend(self.read(backend, Aspect::Rules, since));
     }
 
-    pub fn ask_health(&mut self, endpoints: &Endpoints<'_>) {
+    pub(super) fn ask_health(&mut self, endpoints: &Endpoints<'_>) {
         self.reads.extend(self.read(endpoints.backend, Aspect::Health, endpoints.fresh_from()));
     }
 
-    pub fn ask_health_before_allowing(&mut self, endpoints: &Endpoints<'_>) {
+    pub(super) fn ask_health_before_allowing(&mut self, endpoints: &Endpoints<'_>) {
         self.last_reads.extend(self.read(endpoints.backend, Aspect::Health, endpoints.fresh_from()));
     }
 
     /// A fresh reading spoke against the write. Looks once more if pods have changed since, or if this is
     /// the first denial.
-    pub fn ask_health_again(&mut self, endpoints: &Endpoints<'_>) {
+    pub(super) fn ask_health_again(&mut self, endpoints: &Endpoints<'_>) {
         let Some((targets, read)) = endpoints.fresh().zip(endpoints.backend.read(Aspect::Health)) else { return };
         let changed =
             endpoints.members().into_iter().filter(|it| it.pod.containers_ready).map(|it| it.pod.changed).max();
@@ -302,7 +302,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn conclude(mut self) -> Step {
+    pub(super) fn conclude(mut self) -> Step {
         for (id, keys) in self.namespaces() {
             self.note(&id, keys);
         }

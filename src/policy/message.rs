@@ -146,7 +146,7 @@ impl Verdict {
             (Reason::LastPods, Detail::Drift { service, missing }) => write!(
                 f,
                 "{takes} Service {service} does not select the new pods, which lack the label {missing}. \
-                 Mend the Service's selector, or undo the rollout: rolling forward has no room to surge."
+                 Fix the Service's selector, or undo the rollout: rolling forward has no room to surge."
             ),
             (Reason::LastPods, _) => {
                 write!(f, "{takes} {traffic}")?;
@@ -184,7 +184,7 @@ impl Verdict {
                     f,
                     "{gains}, whose pods all fail the load balancer's health check, or are in a zone that it does not use."
                 )?;
-                advise(f, &"Mend them first.")
+                advise(f, &"Fix them first.")
             }
             (Reason::EmptyBackend, _) => {
                 write!(f, "{gains}, which has no Ready pod to stay.")?;
@@ -192,7 +192,7 @@ impl Verdict {
             }
             (Reason::EvidenceUnavailable, Detail::Cause(cause)) => {
                 write!(f, "The guard cannot tell whether this is safe for {backend}: {cause}.")?;
-                advise(f, &"This clears once that is mended.")
+                advise(f, &"This clears once that is fixed.")
             }
             (Reason::RoutedDelete, _) if object.kind == Kind::Canary => write!(
                 f,
@@ -204,7 +204,7 @@ impl Verdict {
             (Reason::LabelDrift, Detail::Drift { service, missing }) => write!(
                 f,
                 "The new pods of {name} lack the label {missing}, so Service {service} will not select them for \
-                 {backend}. The last old pods will be kept until its selector is mended."
+                 {backend}. The last old pods will be kept until its selector is fixed."
             ),
             _ => self.explain_alone(f, object, now),
         }
@@ -352,7 +352,7 @@ impl Trouble {
             Self::Waiting { backend, selected, ready, registering, unhealthy } => format!(
                 "kube-belay: the bridge on {service} still stands, and the old pods keep serving, because the new pods are \
                  not all healthy in {backend}: {selected} selected, {ready} Ready, {registering} registering, \
-                 {unhealthy} unhealthy. Mend them, or point the Service back."
+                 {unhealthy} unhealthy. Fix them, or point the Service back."
             ),
             Self::Ignored { backend } => format!(
                 "kube-belay: the pods bridged on {service} are draining from {backend}, so the load balancer controller is \

@@ -132,7 +132,7 @@ fn judge_rule<'a>(case: &mut Case<'a>, edit: &'a RouteEdit, old: &Rule, new: &Ru
     true
 }
 
-/// With `skipAnalysis`, Flagger sends everything to the primary first, and only then promotes what may mend it.
+/// With `skipAnalysis`, Flagger sends everything to the primary first, and only then promotes what may fix it.
 fn is_unrefusable(case: &mut Case<'_>, edit: &RouteEdit, to: &Destination) -> bool {
     let Some((id, canary)) = overwrite::canary_writing(case, edit) else { return false };
     case.rest_on(id);

@@ -159,7 +159,65 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     }
 }
 
-/// Applies the table to one rule, and asks for the readings that could change its answer.
+/// The row that fits one rule on the evidence as it stands.
+#[derive(Clone, Copy)]
+struct Fit {
+    action: Action,
+    reason: Reason,
+    needed: u32,
+    /// The share that the row was chosen by.
+    share: Share,
+    /// No reading can cut short a settle time that is already running.
+    settling: bool,
+    /// It would pass whatever share the rule had.
+    passes_at_worst: bool,
+}
+
+fn fit(terms: &Terms, pods: &Count, shares: &Shares) -> Fit {
+    let at_worst = row(terms, pods, shares, shares.possible);
+    let indicated = row(terms, pods, shares, shares.indicated);
+    let settling = indicated.1 == Reason::TrafficLeaving && matches!(shares.lag, Some(Lag::Settling(_)));
+    let share = if pods.partial || settling { shares.indicated } else { shares.possible };
+    let (action, reason, needed) = if share == shares.possible { at_worst } else { indicated };
+    Fit { action, reason, needed, share, settling, passes_at_worst: at_worst.0 == Action::Allow }
+}
+
+/// The readings that could change a row, and that are not fresh.
+struct Unread {
+    rules: bool,
+    health: bool,
+}
+
+fn ask_for_readings(
+    case: &mut Case<'_>,
+    fit: &Fit,
+    (endpoints, tally): (&Endpoints<'_>, &Tally),
+    (backend_ref, shares): (&BackendRef, &Shares),
+) -> Unread {
+    let backend = endpoints.backend;
+    let nothing_leaves = shares.indicated <= shares.declared;
+    let steady = nothing_leaves && backend.group.as_ref().is_none_or(|group| group.read_since_edit());
+    let routine = tally.pods.partial && fit.action == Action::Allow && !case.is_exacting();
+    let gets_everything = backend_ref.route.is_some() && backend_ref.named && shares.declared == Share::ALL;
+    let rules_are_moot = fit.passes_at_worst || gets_everything || fit.settling || (routine && steady);
+    let health_is_moot = fit.reason == Reason::NoTraffic || (routine && !tally.new_pods && nothing_leaves);
+    let unread = Unread {
+        rules: !rules_are_moot && !backend.rules_are_fresh(case.now),
+        health: !health_is_moot && tally.health_matters && endpoints.fresh().is_none(),
+    };
+    if unread.rules {
+        case.ask_rules(backend);
+    }
+    // While the rules are unread, a backend that is declared idle will most likely turn out to be.
+    if unread.health && !(unread.rules && shares.indicated.is_none() && case.will_read(backend)) {
+        case.ask_health(endpoints);
+    } else if tally.health_matters && fit.action.denies() && fit.reason != Reason::Strict {
+        case.ask_health_again(endpoints);
+    }
+    unread
+}
+
+/// Finds the row that fits one rule, asks for what is missing to be sure of it, and records the verdict.
 fn judge_rule<'a>(
     case: &mut Case<'a>,
     subject: &Subject<'a>,
@@ -172,38 +230,14 @@ fn judge_rule<'a>(
     if mode == Mode::Off {
         return case.find(Verdict::new(Action::Allow, Reason::ModeOff, mode));
     }
-    let exacting = case.is_exacting();
-    let at_worst = row(terms, pods, &shares, shares.possible);
-    let indicated = row(terms, pods, &shares, shares.indicated);
-    // No reading can cut short a settle time that is already running.
-    let settling = indicated.1 == Reason::TrafficLeaving && matches!(shares.lag, Some(Lag::Settling(_)));
-    let share = if pods.partial || settling { shares.indicated } else { shares.possible };
-    let (action, reason, needed) = if share == shares.possible { at_worst } else { indicated };
-
-    let read_since_edit = backend.group.as_ref().is_none_or(|group| group.read_since_edit());
-    let steady = read_since_edit && shares.indicated <= shares.declared;
-    let routine = pods.partial && action == Action::Allow && !exacting;
-    let gets_everything = backend_ref.route.is_some() && backend_ref.named && shares.declared == Share::ALL;
-    let rules_are_moot = at_worst.0 == Action::Allow || gets_everything || settling || (routine && steady);
-    let lacks_rules = !rules_are_moot && !backend.rules_are_fresh(case.now);
-    let no_traffic = reason == Reason::NoTraffic;
-    let lacks_health = tally.health_matters
-        && endpoints.fresh().is_none()
-        && !(no_traffic || (routine && !tally.new_pods && shares.indicated <= shares.declared));
-    if lacks_rules {
-        case.ask_rules(backend);
-    }
-    // While the rules are unread, a backend that is declared idle will most likely turn out to be.
-    if lacks_health && !(lacks_rules && shares.indicated.is_none() && case.will_read(backend)) {
-        case.ask_health(endpoints);
-    } else if tally.health_matters && action.denies() && reason != Reason::Strict {
-        case.ask_health_again(endpoints);
-    }
+    let fit = fit(terms, pods, &shares);
+    let unread = ask_for_readings(case, &fit, (endpoints, tally), (backend_ref, &shares));
+    let (Fit { action, reason, needed, share, .. }, exacting) = (fit, case.is_exacting());
 
     // Without its readings, a partial scale-down is judged on readiness. Last pods are not.
-    let unproven = !pods.partial && (lacks_rules || lacks_health) && reason != Reason::NoWorse && !settling;
+    let unproven = !pods.partial && (unread.rules || unread.health) && reason != Reason::NoWorse && !fit.settling;
     let mut verdict = match terms.intent {
-        Some(_) if unproven && !lacks_rules && share <= shares.declared && !exacting => {
+        Some(_) if unproven && !unread.rules && share <= shares.declared && !exacting => {
             Verdict::new(Action::Warn, Reason::Intended, mode)
         }
         _ if unproven => unavailable(backend, mode),

@@ -22,7 +22,7 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// Looks the workload up and heeds its keys. Where there is nothing to judge, it says so to the case.
-    pub fn find(case: &mut Case<'a>) -> Option<Self> {
+    pub(super) fn find(case: &mut Case<'a>) -> Option<Self> {
         let id = &case.change.object;
         if !case.is_stored() {
             return None;
@@ -57,27 +57,27 @@ impl<'a> Subject<'a> {
         Some(Self { namespace, replica_set, owner, owner_id, top, pods })
     }
 
-    pub fn is_owned(&self) -> bool {
+    pub(super) fn is_owned(&self) -> bool {
         self.replica_set.is_some() && self.owner.is_some()
     }
 
-    pub fn rollout(&self) -> Option<&'a Rollout> {
+    pub(super) fn rollout(&self) -> Option<&'a Rollout> {
         self.owner?.rollout()
     }
 
     /// How many pods the owner has stored. An Experiment has no count of its own.
-    pub fn replicas(&self) -> u32 {
+    pub(super) fn replicas(&self) -> u32 {
         match (self.replica_set, self.owner.map(|owner| &owner.strategy)) {
             (Some(replica_set), Some(Strategy::Experiment)) => replica_set.workload.replicas,
             _ => self.top.replicas,
         }
     }
 
-    pub fn max_unavailable(&self) -> u32 {
+    pub(super) fn max_unavailable(&self) -> u32 {
         self.owner.map_or(0, Owner::max_unavailable)
     }
 
-    pub fn owns(&self, case: &Case<'_>, member: Member<'_>) -> bool {
+    pub(super) fn owns(&self, case: &Case<'_>, member: Member<'_>) -> bool {
         let id = &case.change.object;
         let Some(name) = member.pod.replica_set.as_deref().filter(|_| *member.namespace == id.namespace) else {
             return false;
@@ -90,7 +90,7 @@ impl<'a> Subject<'a> {
 
     /// The Services of its other revisions, and those that its controller names. One of them may have been
     /// pointed at these pods a moment ago.
-    pub fn related_services(&self) -> Vec<&'a Name> {
+    pub(super) fn related_services(&self) -> Vec<&'a Name> {
         let namespace = self.namespace;
         let revisions = namespace.replica_sets_of(&self.top.uid).filter_map(|(name, _)| namespace.pods_of(name).next());
         let selecting = revisions.flat_map(|pod| namespace.services_selecting(&pod.labels));
@@ -98,7 +98,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Whether the write says that more pods are Ready than the cache shows, and a backend could be using them.
-    pub fn may_have_unseen_pods(&self, case: &Case<'_>, to: u32) -> bool {
+    pub(super) fn may_have_unseen_pods(&self, case: &Case<'_>, to: u32) -> bool {
         let (id, namespace) = (&case.change.object, self.namespace);
         let stored = self.replica_set.map_or(self.top, |it| &it.workload).replicas;
         let from = if let Write::Scale { from, .. } = case.change.write { from } else { stored };
@@ -124,12 +124,12 @@ impl<'a> Subject<'a> {
     }
 
     /// Stands for the pods of all its revisions. An Experiment has no selector of its own.
-    pub fn all_pods(&self, case: &Case<'_>) -> ObjectId {
+    pub(super) fn all_pods(&self, case: &Case<'_>) -> ObjectId {
         if self.owner_id.kind == Kind::Experiment { case.change.object.its_pods() } else { self.owner_id.its_pods() }
     }
 
     /// A denial freezes Argo's status, so one that leaves the ReplicaSet serving must not last.
-    pub fn leniency(&self, case: &Case<'_>) -> Option<Waiver> {
+    pub(super) fn leniency(&self, case: &Case<'_>) -> Option<Waiver> {
         let max_hold = case.policy.max_hold;
         if self.rollout().is_some_and(|rollout| rollout.aborted) {
             return Some(Waiver::Abort);
@@ -137,7 +137,7 @@ impl<'a> Subject<'a> {
         (case.now >= case.change.denied_since.unwrap_or(case.now) + max_hold).then_some(Waiver::MaxHold(max_hold))
     }
 
-    pub fn intent(&self, case: &Case<'_>) -> Option<Intent> {
+    pub(super) fn intent(&self, case: &Case<'_>) -> Option<Intent> {
         let initializing = |name: &Name| {
             self.namespace.canaries().any(|(_, canary)| canary.target == *name && canary.stage == Stage::Initializing)
         };
@@ -184,7 +184,12 @@ impl<'a> Subject<'a> {
     }
 
     /// The intent that holds for one rule only.
-    pub fn intent_in(&self, case: &Case<'a>, endpoints: &Endpoints<'a>, backend_ref: &BackendRef) -> Option<Intent> {
+    pub(super) fn intent_in(
+        &self,
+        case: &Case<'a>,
+        endpoints: &Endpoints<'a>,
+        backend_ref: &BackendRef,
+    ) -> Option<Intent> {
         // A rule that names no port is taken to be there for the Service's first.
         let unnamed = endpoints.backend.group.is_none() && backend_ref.ports.is_empty() && !endpoints.has_first_port();
         if unnamed && self.dropped_port(case, endpoints).is_some() {
@@ -217,13 +222,13 @@ impl<'a> Subject<'a> {
     }
 
     /// A named `targetPort` that keeps the owner's new pods out of the backend.
-    pub fn dropped_port(&self, case: &Case<'a>, endpoints: &Endpoints<'a>) -> Option<Name> {
+    pub(super) fn dropped_port(&self, case: &Case<'a>, endpoints: &Endpoints<'a>) -> Option<Name> {
         let mut up = self.successors(case).into_iter().filter(|member| member.pod.containers_ready);
         up.find_map(|member| endpoints.port_lacked_by(member.pod).cloned())
     }
 
     /// The labels of a Service's selector that the owner's new pods lack.
-    pub fn drift(&self, backend: &Backend) -> Detail {
+    pub(super) fn drift(&self, backend: &Backend) -> Detail {
         let template = self.owner.map(|owner| &owner.template_labels).filter(|labels| !labels.is_empty());
         let ephemeral = |key: &str| self.rollout().is_some_and(|rollout| rollout.canary_labels.get(key).is_some());
         let drift = backend.services.iter().find_map(|id| {

@@ -14,7 +14,7 @@ use crate::evidence::{
 use crate::guard::status::{Reference, router_name};
 
 #[derive(Serialize)]
-pub struct Workload {
+pub(super) struct Workload {
     pub object: Reference,
     /// Why it would not be guarded.
     pub unguarded: Option<String>,
@@ -30,7 +30,7 @@ pub struct Workload {
 /// A backend, and the largest share that it has of any rule.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Behind {
+pub(super) struct Behind {
     pub backend: String,
     pub router: &'static str,
     /// Absent where no route in the cluster names it.
@@ -59,7 +59,7 @@ struct Candidate<'a> {
     settings: Option<&'a Settings>,
 }
 
-pub fn workloads(survey: &Survey) -> Vec<Workload> {
+pub(super) fn workloads(survey: &Survey) -> Vec<Workload> {
     let evidence = &survey.evidence;
     let mut routes = HashMap::new();
     let ids: BTreeSet<_> = [Kind::Ingress, Kind::Service].into_iter().flat_map(|kind| evidence.ids(kind)).collect();

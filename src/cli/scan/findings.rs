@@ -19,13 +19,13 @@ const VERSION_LABELS: [&str; 4] = ["version", "app.kubernetes.io/version", "helm
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub(super) enum Severity {
     Error,
     Warning,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Finding {
+pub(super) struct Finding {
     pub severity: Severity,
     pub object: Reference,
     pub check: &'static str,
@@ -55,7 +55,7 @@ const GIT_AND_FLAGGER: Check = Check(
 const OLD_CONTROLLER: Check =
     Check("old-controller", Severity::Error, "Upgrade it to v2.14 or later, or give it --enable-endpoint-slices=true.");
 const NO_READY_PODS: Check =
-    Check("no-ready-pods", Severity::Warning, "Bring its pods up, mend the selector, or move the traffic away.");
+    Check("no-ready-pods", Severity::Warning, "Bring its pods up, fix the selector, or move the traffic away.");
 const TARGET_GROUP_GONE: Check = Check(
     "target-group-gone",
     Severity::Warning,
@@ -92,7 +92,7 @@ impl Findings {
     }
 }
 
-pub fn find(survey: &Survey, workloads: &[Workload]) -> Vec<Finding> {
+pub(super) fn find(survey: &Survey, workloads: &[Workload]) -> Vec<Finding> {
     let (evidence, mut found) = (&survey.evidence, Findings::default());
     for backend in evidence.backends().filter(|backend| backend.services.iter().any(|id| survey.covers(id))) {
         of_backend(&mut found, survey, backend);

@@ -27,7 +27,7 @@ const INCOMPLETE: u8 = 4;
 #[command(
     after_help = "Exits with 3 if there is a finding that --fail-on covers, else with 4 if something could not be read."
 )]
-pub struct Flags {
+pub(super) struct Flags {
     #[command(flatten)]
     scope: Scope,
 
@@ -62,7 +62,7 @@ struct Report {
     unchecked: Vec<String>,
 }
 
-pub async fn run(flags: Flags, connection: &Connection) -> Result<ExitCode, Failure> {
+pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<ExitCode, Failure> {
     let cluster = Cluster::connect(connection).await?;
     let surveyed = async {
         let mut survey = Survey::take(&cluster, flags.scope.resolve(&cluster), &flags.aws.parser()).await?;

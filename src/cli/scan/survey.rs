@@ -27,7 +27,7 @@ const APPLIERS: [(&str, &str); 6] = [
 ];
 
 #[derive(Default)]
-pub struct Survey {
+pub(super) struct Survey {
     /// Absent for all.
     pub namespace: Option<Name>,
     pub evidence: Evidence,
@@ -43,7 +43,7 @@ pub struct Survey {
     pub unchecked: Vec<String>,
 }
 
-pub struct PodTraits {
+pub(super) struct PodTraits {
     pub readiness_gate: bool,
     pub pre_stop: bool,
     /// The kind and name of its controller.
@@ -51,7 +51,7 @@ pub struct PodTraits {
 }
 
 /// An AWS Load Balancer Controller.
-pub struct Controller {
+pub(super) struct Controller {
     pub id: ObjectId,
     /// Major and minor, if the image's tag says.
     pub version: Option<(u32, u32)>,
@@ -68,7 +68,7 @@ fn text(value: &Value) -> &str {
 }
 
 impl Survey {
-    pub async fn take(cluster: &Cluster, namespace: Option<Name>, parser: &Parser) -> Result<Self, Failure> {
+    pub(super) async fn take(cluster: &Cluster, namespace: Option<Name>, parser: &Parser) -> Result<Self, Failure> {
         let mut survey = Self { namespace: namespace.clone(), ..Self::default() };
         let listed = |kind: &Kind| kind.is_route() || !(kind.is_optional() || *kind == Kind::EndpointSlice);
         for kind in Kind::watched().filter(listed) {
@@ -108,7 +108,7 @@ impl Survey {
         Ok(survey)
     }
 
-    pub fn covers(&self, id: &ObjectId) -> bool {
+    pub(super) fn covers(&self, id: &ObjectId) -> bool {
         self.namespace.as_ref().is_none_or(|name| id.namespace == *name)
     }
 

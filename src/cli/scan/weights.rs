@@ -19,7 +19,7 @@ const GIVE_UP_AFTER: u32 = 3;
 /// No load balancer takes more calls to read, short of a fault.
 const CALLS_FOR_ONE: f64 = 120.0;
 
-pub async fn read(survey: &mut Survey, config: elb::Config) -> Result<(), Failure> {
+pub(super) async fn read(survey: &mut Survey, config: elb::Config) -> Result<(), Failure> {
     let groups = survey.evidence.backends().filter_map(|backend| backend.read(Aspect::Rules));
     let groups: BTreeMap<_, _> =
         groups.filter_map(|read| Some((read.clone(), Source::of(&read, &survey.evidence)?))).collect();

@@ -22,7 +22,7 @@ use crate::guard::status::Snapshot;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub enum Source {
+pub(super) enum Source {
     Pod { pods: Box<kube::Api<Pod>>, name: String, port: u16 },
     Direct(Authority),
 }
@@ -44,7 +44,7 @@ fn status_port(pod: &Value) -> Option<u16> {
 
 impl Source {
     /// The guard's running pods. One that is not ready is among them, since it can say why.
-    pub async fn pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>, Failure> {
+    pub(super) async fn pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>, Failure> {
         let pods = Box::new(kube::Api::namespaced(cluster.api.0.clone(), namespace));
         let mut sources = Vec::new();
         let add = |pod: Value| {
@@ -63,7 +63,7 @@ impl Source {
         Ok(sources)
     }
 
-    pub async fn read(&self, namespace: Option<&Name>) -> Result<Snapshot, Failure> {
+    pub(super) async fn read(&self, namespace: Option<&Name>) -> Result<Snapshot, Failure> {
         let path = format!("/status{}", namespace.map(|it| format!("?namespace={}", escape(it))).unwrap_or_default());
         let body = timeout(TIMEOUT, self.get(&path)).await.or(Err("it did not answer in time"))??;
         let snapshot = serde_json::from_slice(&body).ok().filter(|it: &Snapshot| !it.replicas.is_empty());

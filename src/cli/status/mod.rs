@@ -20,7 +20,7 @@ const REFRESH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "status")]
-pub struct Flags {
+pub(super) struct Flags {
     #[command(flatten)]
     scope: Scope,
 
@@ -44,7 +44,7 @@ fn url(text: &str) -> Result<http::uri::Authority, &'static str> {
     authority.ok_or("expected http://HOST:PORT")
 }
 
-pub async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
+pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Failure> {
     let mut guard = None;
     let mut namespace = flags.scope.namespace.clone().filter(|_| !flags.scope.all_namespaces);
     if flags.url.is_empty() {

@@ -7,7 +7,7 @@ use crate::evidence::Name;
 use crate::guard::status::{AuditView, BackendView, PodView, RouteView, Snapshot};
 use crate::policy::brief;
 
-pub fn render(page: &mut Page, snapshot: &Snapshot, namespace: Option<&Name>, wide: bool) {
+pub(super) fn render(page: &mut Page, snapshot: &Snapshot, namespace: Option<&Name>, wide: bool) {
     page.heading("Guard");
     for replica in &snapshot.replicas {
         let (name, watching) = (&replica.name, span(replica.watching_seconds));

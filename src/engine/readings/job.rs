@@ -112,7 +112,7 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub fn new(job: Job) -> Self {
+    pub(super) fn new(job: Job) -> Self {
         let operation = match &job.task {
             Task::Locate => Operation::DescribeTargetGroups,
             Task::Health => Operation::DescribeTargetHealth,
@@ -122,17 +122,17 @@ impl Running {
         Self { job, operation, sent: false, throttled: 0, answered: 0, listeners, by_group }
     }
 
-    pub fn awaits_token(&self) -> bool {
+    pub(super) fn awaits_token(&self) -> bool {
         !self.sent
     }
 
-    pub fn send(&mut self) -> ElbCall {
+    pub(super) fn send(&mut self) -> ElbCall {
         self.sent = true;
         ElbCall { group: self.job.group.clone(), role: self.job.source.role.clone(), operation: self.operation.clone() }
     }
 
     /// Absent if the job has another call to make.
-    pub fn step(&mut self, result: Result<ElbReply, ElbError>) -> Option<Result<Found, ElbError>> {
+    pub(super) fn step(&mut self, result: Result<ElbReply, ElbError>) -> Option<Result<Found, ElbError>> {
         self.sent = false;
         let reply = match result {
             Err(ElbError::Throttled(_)) if self.throttled + 1 < TRIES_WHEN_THROTTLED => {

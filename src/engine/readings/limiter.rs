@@ -8,7 +8,7 @@ use crate::evidence::Time;
 const SLOWEST: f64 = 1.0 / 8.0;
 
 #[derive(Clone, Debug)]
-pub struct Limiter {
+pub(super) struct Limiter {
     full_rate: f64,
     rate: f64,
     burst: f64,
@@ -17,15 +17,15 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(rate: f64, burst: f64, now: Time) -> Self {
+    pub(super) fn new(rate: f64, burst: f64, now: Time) -> Self {
         Self { full_rate: rate, rate, burst, tokens: burst, at: now }
     }
 
-    pub fn rate(&self) -> f64 {
+    pub(super) fn rate(&self) -> f64 {
         self.rate
     }
 
-    pub fn burst(&self) -> f64 {
+    pub(super) fn burst(&self) -> f64 {
         self.burst
     }
 
@@ -35,26 +35,26 @@ impl Limiter {
     }
 
     /// How long until it holds this many tokens. Absent if it does now.
-    pub fn wait_for(&mut self, tokens: f64, now: Time) -> Option<Duration> {
+    pub(super) fn wait_for(&mut self, tokens: f64, now: Time) -> Option<Duration> {
         self.refill(now);
         let short = tokens.min(self.burst) - self.tokens;
         (short > 0.0).then(|| Duration::from_secs_f64((short / self.rate).min(3600.0)) + Duration::from_millis(1))
     }
 
     /// Takes tokens whether or not they are there.
-    pub fn spend(&mut self, tokens: f64, now: Time) {
+    pub(super) fn spend(&mut self, tokens: f64, now: Time) {
         self.refill(now);
         self.tokens -= tokens;
     }
 
     /// The account's quota is shared with the controller whose throttling causes outages, so the guard backs off.
-    pub fn throttled(&mut self, now: Time) {
+    pub(super) fn throttled(&mut self, now: Time) {
         self.refill(now);
         self.rate = (self.rate / 2.0).max(self.full_rate * SLOWEST);
         self.tokens = self.tokens.min(0.0);
     }
 
-    pub fn succeeded(&mut self, now: Time) {
+    pub(super) fn succeeded(&mut self, now: Time) {
         self.refill(now);
         self.rate = (self.rate * 2.0).min(self.full_rate);
     }

@@ -53,32 +53,32 @@ pub(crate) struct Readings {
 }
 
 impl Readings {
-    pub fn new(Rates { rate, burst }: Rates, now: Time) -> Self {
+    pub(crate) fn new(Rates { rate, burst }: Rates, now: Time) -> Self {
         Self { schedule: Schedule::new(rate, burst, now), jobs: BTreeMap::new(), started: 0, due: NEVER }
     }
 
-    pub fn rate(&self) -> f64 {
+    pub(crate) fn rate(&self) -> f64 {
         self.schedule.limiter.rate()
     }
 
     /// When `poll_call` may have more, as of its last answer.
-    pub fn due(&self) -> Time {
+    pub(crate) fn due(&self) -> Time {
         self.due
     }
 
     /// Asks for a reading sent no earlier than `since`. Those who ask share one.
-    pub fn urge(&mut self, read: &Read, source: &Source, priority: Priority, since: Time, now: Time) -> Status {
+    pub(crate) fn urge(&mut self, read: &Read, source: &Source, priority: Priority, since: Time, now: Time) -> Status {
         self.schedule.urge(read, source, priority, since, now)
     }
 
     /// Has something read again if the last attempt was `every` ago. Otherwise returns when it will have been.
-    pub fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
+    pub(crate) fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
         self.schedule.warm(read, source, every, now)
     }
 
     /// Has the stalest reading taken, if the sweep's share of the rate allows. Returns when to sweep again, unless a
     /// reading ends before.
-    pub fn sweep(&mut self, evidence: &Evidence, now: Time) -> Time {
+    pub(crate) fn sweep(&mut self, evidence: &Evidence, now: Time) -> Time {
         match self.schedule.sweep_may_read(now) {
             Some(at) if at <= now => {}
             later => return later.unwrap_or(NEVER),
@@ -93,12 +93,12 @@ impl Readings {
         }
     }
 
-    pub fn forget_unbound(&mut self, evidence: &Evidence) {
+    pub(crate) fn forget_unbound(&mut self, evidence: &Evidence) {
         self.schedule.retain(|group| evidence.backend(&BackendId::Group(group.clone())).is_some());
     }
 
     /// The next call to make now. Jobs that have begun come first, so that a walk is not stale at birth.
-    pub fn poll_call(&mut self, now: Time) -> Option<(JobId, ElbCall)> {
+    pub(crate) fn poll_call(&mut self, now: Time) -> Option<(JobId, ElbCall)> {
         loop {
             self.due = NEVER;
             if let Some((id, running)) = self.jobs.iter_mut().find(|(_, running)| running.awaits_token()) {
@@ -122,7 +122,7 @@ impl Readings {
 
     /// Returns each reading that the call completes, or its failure. They must be in the evidence before anything
     /// is judged again.
-    pub fn replied(&mut self, id: JobId, result: Result<ElbReply, ElbError>, now: Time) -> Vec<Fact> {
+    pub(crate) fn replied(&mut self, id: JobId, result: Result<ElbReply, ElbError>, now: Time) -> Vec<Fact> {
         match &result {
             Ok(_) => self.schedule.limiter.succeeded(now),
             Err(ElbError::Throttled(_)) => self.schedule.limiter.throttled(now),

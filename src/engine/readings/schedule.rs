@@ -33,7 +33,7 @@ pub enum Priority {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Task {
+pub(super) enum Task {
     /// Find the group's load balancer.
     Locate,
     Walk(Name),
@@ -41,7 +41,7 @@ pub enum Task {
 }
 
 #[derive(Clone, Debug)]
-pub struct Job {
+pub(super) struct Job {
     pub task: Task,
     pub group: Name,
     pub source: Source,
@@ -80,7 +80,7 @@ struct Location {
     vouched: bool,
 }
 
-pub struct Schedule {
+pub(super) struct Schedule {
     pub limiter: Limiter,
     sweep: Limiter,
     /// The least time between two hot readings of the same thing.
@@ -100,7 +100,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(rate: f64, burst: u32, now: Time) -> Self {
+    pub(super) fn new(rate: f64, burst: u32, now: Time) -> Self {
         Self {
             limiter: Limiter::new(rate, burst.into(), now),
             sweep: Limiter::new(rate * SWEEP_SHARE, f64::from(burst) * (1.0 - RESERVE), now),
@@ -126,7 +126,7 @@ impl Schedule {
     }
 
     /// Asks for a reading sent no earlier than `since`. Those who ask share one.
-    pub fn urge(&mut self, read: &Read, source: &Source, priority: Priority, since: Time, now: Time) -> Status {
+    pub(super) fn urge(&mut self, read: &Read, source: &Source, priority: Priority, since: Time, now: Time) -> Status {
         let slot = self.slots.entry(read.clone()).or_default();
         if slot.succeeded >= since {
             return Status::Done;
@@ -144,7 +144,7 @@ impl Schedule {
     }
 
     /// Asks for one more reading if the last was `every` so long ago. If not, returns when it will have been.
-    pub fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
+    pub(super) fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
         let slot = self.slots.entry(read.clone()).or_default();
         let due = slot.attempted + every.max(self.pace);
         if now < due {
@@ -157,13 +157,13 @@ impl Schedule {
     }
 
     /// When the sweep's share of the rate allows another reading. Absent while its last has yet to start.
-    pub fn sweep_may_read(&mut self, now: Time) -> Option<Time> {
+    pub(super) fn sweep_may_read(&mut self, now: Time) -> Option<Time> {
         let busy = self.wanted.iter().any(|read| matches!(self.slots[read].want, Some((Priority::Sweep, _))));
         (!busy).then(|| now + self.sweep.wait_for(1.0, now).unwrap_or_default())
     }
 
     /// The reading that has waited longest, and when it will have waited long enough. Rules come before health.
-    pub fn stalest(&self, reads: impl Iterator<Item = Read>) -> Option<(Read, Time)> {
+    pub(super) fn stalest(&self, reads: impl Iterator<Item = Read>) -> Option<(Read, Time)> {
         let idle = reads.filter_map(|read| match self.slots.get(&read) {
             Some(slot) if slot.running || slot.want.is_some() => None,
             slot => Some((slot.map_or(Time::default(), |slot| slot.attempted), read.what, read)),
@@ -171,7 +171,7 @@ impl Schedule {
         idle.min().map(|(attempted, _, read)| (read, attempted + SWEEP_GAP))
     }
 
-    pub fn sweep(&mut self, read: &Read, source: &Source, now: Time) {
+    pub(super) fn sweep(&mut self, read: &Read, source: &Source, now: Time) {
         self.want(read, source, Priority::Sweep, now);
     }
 
@@ -186,7 +186,7 @@ impl Schedule {
     }
 
     /// The job to start now, or when to ask again unless something is wanted or ends before.
-    pub fn next(&mut self, now: Time) -> Result<Job, Time> {
+    pub(super) fn next(&mut self, now: Time) -> Result<Job, Time> {
         let retries = self.wanted.iter().filter_map(|read| Some(self.slots[read].want?.1)).filter(|due| now < *due);
         let idle = retries.fold(NEVER, Time::min);
         let ready = self.wanted.iter().filter_map(|read| {
@@ -228,7 +228,7 @@ impl Schedule {
     }
 
     /// Takes the token for one of a job's calls, or says how long to wait for it.
-    pub fn call(&mut self, job: &mut Job, now: Time) -> Option<Duration> {
+    pub(super) fn call(&mut self, job: &mut Job, now: Time) -> Option<Duration> {
         let wait = self.limiter.wait_for(1.0, now);
         if wait.is_none() {
             self.limiter.spend(1.0, now);
@@ -242,7 +242,7 @@ impl Schedule {
     }
 
     /// Ends a job. Its readings are then marked as `delivered` or `failed`, or go on to their next step.
-    pub fn end(&mut self, job: &Job) {
+    pub(super) fn end(&mut self, job: &Job) {
         self.in_flight -= 1;
         self.promised -= job.promised;
         self.walking.retain(|balancer| job.task != Task::Walk(balancer.clone()));
@@ -251,7 +251,7 @@ impl Schedule {
         }
     }
 
-    pub fn delivered(&mut self, read: Read, sent: Time) {
+    pub(super) fn delivered(&mut self, read: Read, sent: Time) {
         self.worked = self.worked.max(sent);
         let slot = self.slots.entry(read.clone()).or_default();
         (slot.succeeded, slot.attempted) = (slot.succeeded.max(sent), slot.attempted.max(sent));
@@ -261,7 +261,7 @@ impl Schedule {
         self.wanted.remove(&read);
     }
 
-    pub fn failed(&mut self, job: &Job, now: Time) {
+    pub(super) fn failed(&mut self, job: &Job, now: Time) {
         for read in &job.reads {
             let slot = self.slots.entry(read.clone()).or_default();
             slot.retry_at = now + Duration::from_millis(500 << slot.failures.min(4));
@@ -270,13 +270,13 @@ impl Schedule {
         }
     }
 
-    pub fn located(&mut self, job: &Job, balancer: Name) {
+    pub(super) fn located(&mut self, job: &Job, balancer: Name) {
         self.locations.insert(job.group.clone(), Location { balancer, vouched: true });
         self.again(job, &Read { group: job.group.clone(), what: Aspect::Rules });
     }
 
     /// Notes what a walk found. Returns the groups that it was for, and that no rule names.
-    pub fn walked(&mut self, job: &Job, balancer: &Name, named: &BTreeSet<Name>, calls: u32) -> Vec<Name> {
+    pub(super) fn walked(&mut self, job: &Job, balancer: &Name, named: &BTreeSet<Name>, calls: u32) -> Vec<Name> {
         self.costs.insert(balancer.clone(), calls);
         for group in named {
             self.locations.insert(group.clone(), Location { balancer: balancer.clone(), vouched: false });
@@ -293,7 +293,7 @@ impl Schedule {
     }
 
     /// A load balancer that is gone says nothing about where its groups are.
-    pub fn lost(&mut self, balancer: &Name) {
+    pub(super) fn lost(&mut self, balancer: &Name) {
         self.locations.retain(|_, location| location.balancer != *balancer);
     }
 
@@ -303,7 +303,7 @@ impl Schedule {
     }
 
     /// Forgets the groups that are no longer bound.
-    pub fn retain(&mut self, bound: impl Fn(&Name) -> bool) {
+    pub(super) fn retain(&mut self, bound: impl Fn(&Name) -> bool) {
         self.slots.retain(|read, slot| slot.running || bound(&read.group));
         self.wanted.retain(|read| self.slots.contains_key(read));
         self.locations.retain(|group, _| bound(group));

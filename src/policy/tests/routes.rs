@@ -174,7 +174,7 @@ fn an_action_that_does_not_parse_gets_a_warning() {
 }
 
 #[test]
-fn mending_an_action_is_judged_like_any_other_move() {
+fn correcting_an_action_is_judged_like_any_other_move() {
     let mut shop = Shop::ping_pong(100, 0);
     shop.crash("v2");
     shop.declare_rules(vec![Rule { unparsable: Some("not JSON".into()), ..rule("main", &[]) }]);

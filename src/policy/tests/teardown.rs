@@ -52,7 +52,7 @@ fn a_template_that_leaves_its_service_gets_a_warning_and_its_last_old_pods_stay(
 
     shop.edit_deployment("web", |owner| owner.template_labels = labels("name=web"));
     shop.add_revision(DEPLOYMENT, "v2", 3, &labels("name=web"));
-    shop.scale("v1", 0).is(Refuse, LastPods).says("lack the label app=web").says("Mend the Service").says("undo");
+    shop.scale("v1", 0).is(Refuse, LastPods).says("lack the label app=web").says("Fix the Service").says("undo");
 }
 
 #[test]
