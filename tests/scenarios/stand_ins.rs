@@ -1,5 +1,6 @@
 //! The testbed by itself. The other scenarios prove nothing unless it loses requests when a real system would.
 
+use testbed::cluster::NODE;
 use testbed::elb::{Fault, Health};
 use testbed::host::Http;
 use testbed::standin::kubelet::{BEHAVIOUR, CRASH_LOOP};
@@ -78,12 +79,30 @@ async fn proxies_follow_a_route_late_and_an_nlb_follows_its_service() {
 }
 
 #[tokio::test]
+async fn a_drain_moves_pods_to_another_node_as_far_as_their_budget_allows() {
+    let bed = Testbed::start().await;
+    let node = bed.own_node().await;
+    bed.kube.create(manifest::stateful_set("web", "v1", 2)).await;
+    bed.kube.wait_for_pods("app=web", 2).await;
+    bed.kube.create(manifest::budget("web", json!({"minAvailable": 2}))).await;
+    bed.kube.wait_for(kind::BUDGET, "web", "counts its pods", |it| it["status"]["currentHealthy"] == 2).await;
+    assert_eq!(bed.kube.evict("web-0").await.code, 429);
+    assert_eq!(bed.kube.get(kind::POD, "web-0").await["spec"]["nodeName"], node);
+
+    bed.kube.delete(kind::BUDGET, "web").await.assert_ok();
+    bed.kubectl(&["drain", &node]).await.assert_success();
+    bed.kube.wait_for_pods("app=web", 2).await;
+    assert!(bed.kube.list(kind::POD, "").await.iter().all(|pod| pod["spec"]["nodeName"] == NODE));
+}
+
+#[tokio::test]
 async fn a_control_plane_comes_back_from_the_pool_clean() {
     for _ in 0..2 {
         let bed = Testbed::start().await;
         assert!(bed.kube.within("").list(kind::POD, "").await.is_empty());
         assert!(bed.kube.list(kind::VALIDATING_WEBHOOKS, "").await.is_empty());
         bed.web_app("web", 1).await;
+        bed.kubectl(&["cordon", NODE]).await.assert_success();
         let nobody = testbed::host::Port::reserve();
         let webhooks = testbed::guard::webhooks::validating(&format!("https://{nobody}"), &bed.authority.bundle());
         testbed::guard::webhooks::install(&bed.kube, webhooks).await;

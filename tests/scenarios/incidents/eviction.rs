@@ -3,7 +3,7 @@
 
 use testbed::elb::Health;
 use testbed::standin::containers::{Containers, Ending};
-use testbed::{Entrance, Json, Tally, Testbed, Value, With, eventually, json, kind, manifest, pause};
+use testbed::{Entrance, Json, Tally, Testbed, Value, With, eventually, kind, manifest, pause};
 
 use super::Protection;
 
@@ -50,8 +50,7 @@ impl<'a> App<'a> {
             bed.timeline.restart();
             bed.timeline.note("drain", format!("evicts {name}, one of two pods"));
             bed.elb.target_writes.stall();
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-            bed.kube.post(kind::POD, &format!("{name}/eviction"), eviction).await.assert_ok();
+            bed.kube.evict(name).await.assert_ok();
             pause(stall_seconds.into()).await;
             bed.elb.target_writes.resume();
             eventually("the pod is deregistered", async || {

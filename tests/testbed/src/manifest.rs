@@ -34,6 +34,18 @@ pub fn deployment(name: &str, version: &str, replicas: u32) -> Value {
     kind::DEPLOYMENT.named(name).with(json!({"spec": spec}))
 }
 
+/// A StatefulSet of [`pod`]s, selected by `app: name`.
+pub fn stateful_set(name: &str, version: &str, replicas: u32) -> Value {
+    deployment(name, version, replicas)
+        .with(kind::STATEFUL_SET.named(name))
+        .with(json!({"spec": {"serviceName": name}}))
+}
+
+/// A PodDisruptionBudget for the pods with `app: name`, with a limit such as `{"minAvailable": 1}`.
+pub fn budget(name: &str, limit: Value) -> Value {
+    kind::BUDGET.named(name).with(json!({"spec": limit.with(json!({"selector": {"matchLabels": {"app": name}}}))}))
+}
+
 pub fn service(name: &str, selector: Value) -> Value {
     let ports = json!([{"name": "http", "port": 80, "targetPort": 8080}]);
     kind::SERVICE.named(name).with(json!({"spec": {"selector": selector, "ports": ports}}))

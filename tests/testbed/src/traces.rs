@@ -1,4 +1,4 @@
-//! What the guard leaves in the cluster: bridges, labels and Events.
+//! What the guard leaves in the cluster: bridges, caught pods, labels and Events.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +8,11 @@ use crate::{Json, Kube, eventually, kind, until_verdict};
 
 /// The label on a ReplicaSet whose scale-down was denied.
 pub const HELD: &str = "kube-belay.io/held";
+
+/// The label on a pod that the guard has taken from its ReplicaSet.
+pub const CAUGHT: &str = "kube-belay.io/caught";
+/// The annotation that says why.
+pub const CATCH_RECORD: &str = "kube-belay.io/caught.v1";
 
 impl Kube {
     /// The guard's EndpointSlices on a Service.
@@ -28,6 +33,22 @@ impl Kube {
     pub async fn pod_names(&self, labels: &str) -> BTreeSet<String> {
         let pods = self.list(kind::POD, labels).await;
         pods.iter().filter(|pod| !pod.is_terminating()).map(|pod| pod.name().to_owned()).collect()
+    }
+
+    /// The names of the caught pods that are not terminating.
+    pub async fn caught_pods(&self) -> BTreeSet<String> {
+        self.pod_names(CAUGHT).await
+    }
+
+    /// Waits until there are exactly `count` of them, and returns their names.
+    pub async fn wait_for_caught(&self, count: usize) -> BTreeSet<String> {
+        let mut caught = BTreeSet::new();
+        eventually(&format!("{count} pods are caught"), async || {
+            caught = self.caught_pods().await;
+            caught.len() == count
+        })
+        .await;
+        caught
     }
 
     pub async fn wait_until_unbridged(&self, service: &str) {

@@ -183,6 +183,12 @@ impl Kube {
         self.request("DELETE", &self.path(kind, name), JSON, &options).await
     }
 
+    /// One call of the Eviction API.
+    pub async fn evict(&self, pod: &str) -> Reply {
+        let eviction = Kind::new("policy/v1", "Eviction").named(pod);
+        self.post(kind::POD, &format!("{pod}/eviction"), eviction).await
+    }
+
     /// Creates a namespace that can take pods at once, and returns a client for it.
     pub async fn create_namespace(&self, name: &str) -> Self {
         self.create(kind::NAMESPACE.named(name)).await;

@@ -12,6 +12,7 @@ pub struct Kind {
 
 pub const BINDING: Kind = Kind::new("elbv2.k8s.aws/v1beta1", "TargetGroupBinding");
 pub const AUTO_MODE_BINDING: Kind = Kind::new("eks.amazonaws.com/v1", "TargetGroupBinding");
+pub const BUDGET: Kind = Kind::new("policy/v1", "PodDisruptionBudget");
 pub const CANARY: Kind = Kind::new("flagger.app/v1beta1", "Canary");
 pub const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap");
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
@@ -34,6 +35,7 @@ pub const ROLLOUT: Kind = Kind::new("argoproj.io/v1alpha1", "Rollout");
 pub const SECRET: Kind = Kind::new("v1", "Secret");
 pub const SERVICE: Kind = Kind::new("v1", "Service");
 pub const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount");
+pub const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet");
 pub const VALIDATING_WEBHOOKS: Kind = Kind::new("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
 pub const VIRTUAL_SERVICE: Kind = Kind::new("networking.istio.io/v1", "VirtualService");
 

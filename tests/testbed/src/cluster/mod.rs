@@ -11,5 +11,5 @@ mod reply;
 pub use client::Kube;
 pub use kind::Kind;
 pub use mirror::Mirror;
-pub use plane::{ControlPlane, INSTANCE, NODE, instance_of, node};
+pub use plane::{CONTROLLER_MANAGER, ControlPlane, INSTANCE, NODE, instance_of, node};
 pub use reply::Reply;

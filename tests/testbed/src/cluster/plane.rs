@@ -11,11 +11,15 @@ use super::{Kube, crds, kind};
 use crate::host::{Authority, Http, Port, Process, Scratch, run, tool};
 use crate::{Json, PATIENCE, With, eventually_within};
 
-/// The Node that pods run on unless they name another, and its EC2 instance.
+/// The Node that pods run on unless they name another or it is cordoned, and its EC2 instance.
 pub const NODE: &str = "node-1";
 pub const INSTANCE: &str = "i-0123456789abcdef0";
 
-const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpoint,garbagecollector,namespace,serviceaccount";
+/// The user that every controller of the controller manager calls as.
+pub const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+
+const CONTROLLERS: &str =
+    "deployment,replicaset,statefulset,disruption,endpointslice,endpoint,garbagecollector,namespace,serviceaccount";
 
 /// Starting is all CPU, so more at once would only make each slower.
 static STARTING: Semaphore = Semaphore::const_new(2);
@@ -198,9 +202,8 @@ impl ControlPlane {
         self.files.write("accounts.key", accounts.serialize_pem());
         self.files.write("accounts.pub", accounts.public_key_pem());
         let token = &self.token;
-        let users = format!(
-            "{token},admin,1,system:masters\n{token}-controllers,system:kube-controller-manager,2,system:masters\n"
-        );
+        let users =
+            format!("{token},admin,1,system:masters\n{token}-controllers,{CONTROLLER_MANAGER},2,system:masters\n");
         self.files.write("tokens.csv", users);
         self.write_kubeconfig("admin", token);
     }

@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::ControlPlane;
+use super::{ControlPlane, NODE, kind};
 use crate::host::Http;
 use crate::{Json, eventually, pause};
 
@@ -41,6 +41,8 @@ impl Loan {
         let (plane, pristine) = match idle {
             Some((plane, pristine)) => {
                 wipe(&Http::plain(&plane.etcd_port), &pristine).await;
+                let uncordon = json!({"spec": {"unschedulable": null, "taints": null}});
+                plane.kube("").patch(kind::NODE, NODE, uncordon).await.assert_ok();
                 (plane, pristine)
             }
             None => {

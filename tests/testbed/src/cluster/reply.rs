@@ -84,6 +84,11 @@ impl Reply {
         self.assert_verdict(true, &format!("warn ({reason})"))
     }
 
+    #[track_caller]
+    pub fn assert_caught(self, reason: &str) -> String {
+        self.assert_verdict(true, &format!("catch ({reason})"))
+    }
+
     /// Audit mode let the write through, and said that it would `verdict` ("hold", "refuse"...) it.
     #[track_caller]
     pub fn assert_audited(self, verdict: &str, reason: &str) -> String {

@@ -24,6 +24,8 @@ pub struct Launcher {
     env: Vec<(OsString, OsString)>,
     kube: Kube,
     bundle: String,
+    /// Makes its validating webhooks from its URL and CA bundle.
+    validating: fn(&str, &str) -> Value,
     webhook: Http,
     port: Port,
     admin_port: Port,
@@ -63,6 +65,7 @@ impl Launcher {
             env: bed.env(),
             kube: bed.kube.clone(),
             bundle: authority.bundle(),
+            validating: webhooks::validating,
             webhook: Http::tls(&port, authority),
             port,
             admin_port,
@@ -73,6 +76,16 @@ impl Launcher {
 
     pub fn audit(self) -> Self {
         self.flag("--mode", "audit")
+    }
+
+    /// `--catch on`, and the webhooks that it needs.
+    pub fn catching(self) -> Self {
+        self.allowing_catch().flag("--catch", "on")
+    }
+
+    /// Only those webhooks, as with the chart's `allowCatch`.
+    pub fn allowing_catch(self) -> Self {
+        Self { validating: webhooks::catching, ..self }
     }
 
     /// Sets a flag, replacing any earlier value.
@@ -182,7 +195,7 @@ impl Guard {
 
     /// Sends the API server's reviews to this replica, and to no other.
     pub async fn register(&self) {
-        for configuration in [webhooks::validating, webhooks::mutating] {
+        for configuration in [self.launcher.validating, webhooks::mutating] {
             webhooks::install(&self.launcher.kube, configuration(&self.url(), &self.launcher.bundle)).await;
         }
     }

@@ -28,6 +28,21 @@ pub fn validating(url: &str, ca_bundle: &str) -> Value {
     kind::VALIDATING_WEBHOOKS.named(NAME).with(json!({"webhooks": [webhook]}))
 }
 
+/// [`validating`], and what catching needs besides. These fail open, as the chart's do.
+pub fn catching(url: &str, ca_bundle: &str) -> Value {
+    let mut configuration = validating(url, ca_bundle);
+    let added = [
+        ("pods", rule(&["DELETE"], &[""], &["pods"])),
+        ("evictions", rule(&["CREATE"], &[""], &["pods/eviction"])),
+        ("statefulsets", rule(&["UPDATE"], &["apps"], &["statefulsets", "statefulsets/scale"])),
+    ];
+    configuration["webhooks"].as_array_mut().expect("it has webhooks").extend(added.map(|(name, rule)| {
+        webhook(&format!("{name}.kube-belay.io"), &format!("{url}/validate"), ca_bundle, &[rule])
+            .with(json!({"failurePolicy": "Ignore"}))
+    }));
+    configuration
+}
+
 pub fn mutating(url: &str, ca_bundle: &str) -> Value {
     let rules = [rule(&["UPDATE"], &["", ISTIO, GATEWAY], &["services", "virtualservices", "httproutes"])];
     let mutate = webhook("mutate.kube-belay.io", &format!("{url}/mutate"), ca_bundle, &rules);

@@ -1,4 +1,4 @@
-//! The scheduler and the kubelet: binds pods, gives them addresses, reports them Ready and ends them.
+//! The kubelet: binds pods where the [`scheduler`] says, gives them addresses, reports them Ready and ends them.
 //!
 //! Nothing is run. A pod's *version* is its first container's image tag, and the annotation [`BEHAVIOUR`], in the
 //! template or set later, makes it misbehave. A deleted pod serves on through its `preStop` sleep, then stops.
@@ -12,8 +12,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Workers;
-use crate::cluster::{Mirror, NODE};
+use super::{Workers, scheduler};
+use crate::cluster::Mirror;
 use crate::elb::TargetId;
 use crate::wait::TICK;
 use crate::{Json, Kube, kind, pause};
@@ -97,8 +97,9 @@ impl Kubelet {
             for (uid, pod) in pods {
                 if !busy.contains(&uid) && !synced.lock().contains_key(&uid) {
                     let (kubelet, kube, synced) = (self.clone(), kube.within(pod.namespace()), synced.clone());
+                    let mirror = mirror.clone();
                     workers.start(&uid.clone(), async move {
-                        if kubelet.sync(&kube, &pod).await {
+                        if kubelet.sync(&kube, &mirror, &pod).await {
                             synced.lock().insert(uid, pod);
                         }
                     });
@@ -109,7 +110,7 @@ impl Kubelet {
     }
 
     /// Takes a pod one step further. False if that must be tried again.
-    async fn sync(&self, kube: &Kube, pod: &Arc<Value>) -> bool {
+    async fn sync(&self, kube: &Kube, mirror: &Mirror, pod: &Arc<Value>) -> bool {
         let behaviour = pod["metadata"]["annotations"][BEHAVIOUR].text();
         if pod.is_terminating() {
             return self.terminate(kube, pod).await;
@@ -118,7 +119,8 @@ impl Kubelet {
             return true;
         }
         if pod["spec"]["nodeName"].is_null() {
-            let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": pod.name()}, "target": {"name": NODE}});
+            let Some(node) = scheduler::place(mirror, pod) else { return false };
+            let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": pod.name()}, "target": {"name": node}});
             return kube.post(kind::POD, &format!("{}/binding", pod.name()), binding).await.is_ok();
         }
         let on_start = {

@@ -7,6 +7,7 @@ pub mod kubelet;
 pub mod mesh;
 pub mod port_forward;
 pub mod rules;
+pub mod scheduler;
 mod stack;
 pub(crate) mod targets;
 
