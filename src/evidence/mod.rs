@@ -104,15 +104,18 @@ impl Evidence {
                     self.cancel_deregistration(&id, bridge);
                 }
                 self.store(&id, object, at, missed);
-                before.into_iter().for_each(|before| self.expect_deregistration(&id, &before, at));
+                before.into_iter().for_each(|before| self.expect_deregistration(&id, &before, &[], at));
             }
             Fact::Gone { id, at } => {
                 let namespace = self.namespace(&id.namespace).filter(|_| id.kind == Kind::EndpointSlice);
-                let bridged =
-                    namespace.and_then(|it| Some(id.beside(Kind::Service, &it.bridges.get(&id.name)?.service)));
-                let before = bridged.map(|service| (self.addresses(&service, at), service));
+                let before = namespace.and_then(|it| it.bridges.get(&id.name)).map(|slice| {
+                    let service = id.beside(Kind::Service, &slice.service);
+                    (self.addresses(&service, at), self.may_have_been_out(&service, slice), service)
+                });
                 self.remove(&id, at);
-                before.into_iter().for_each(|(before, service)| self.expect_deregistration(&service, &before, at));
+                if let Some((before, out, service)) = before {
+                    self.expect_deregistration(&service, &before, &out, at);
+                }
             }
             Fact::Rules { group, balancer, rules, stamp } => {
                 self.observe_rules(&BackendId::Group(group), balancer, rules, stamp);

@@ -63,17 +63,27 @@ impl Evidence {
             .collect()
     }
 
-    /// Notes the addresses that were among a Service's endpoints `before`, and no longer are.
-    pub(super) fn expect_deregistration(&mut self, service: &ObjectId, before: &Addresses, at: Time) {
+    /// Notes the addresses that were among a Service's endpoints `before`, and no longer are or have been `out`.
+    pub(super) fn expect_deregistration(&mut self, service: &ObjectId, before: &Addresses, out: &[IpAddr], at: Time) {
         for (id, after) in self.addresses(service, at) {
             let (after, Some(group)) = (HashSet::<IpAddr>::from_iter(after), self.group_mut(&id)) else { continue };
             let before = before.iter().filter(|(other, _)| *other == id).flat_map(|(_, addresses)| addresses);
-            for ip in before.filter(|ip| !after.contains(ip)) {
+            for ip in before.filter(|ip| !after.contains(ip) || out.contains(ip)) {
                 let established = group.targets.as_ref().is_some_and(|targets| is_established(targets, *ip));
                 let was_registered = established && !group.doomed.contains_key(ip);
                 group.doomed.insert(*ip, Deregistration { at, was_registered });
             }
         }
+    }
+
+    /// The addresses of a slice that has gone, if it may have gone before a flip that the other watch delivered first.
+    /// A flip back to bridged pods renews their slice, so one that it was not written for may not have found it.
+    pub(super) fn may_have_been_out(&self, service: &ObjectId, slice: &Bridge) -> Vec<IpAddr> {
+        let departures = self.namespace(&service.namespace).map_or(&[][..], |it| it.departures(&service.name));
+        let flipped = departures.iter().filter(|it| matches!(it.who, Departed::Selector(_))).map(|it| it.at).max();
+        let has_its_selector = self.service(service).is_some_and(|it| it.selector == slice.selector);
+        let expected = |at| at < slice.flipped || (has_its_selector && at < slice.flipped + Bridge::TIME_TO_STORE);
+        if flipped.is_none_or(expected) { Vec::new() } else { slice.pods.iter().map(|pod| pod.ip).collect() }
     }
 
     /// A bridge is made before its flip, but the two watches may deliver them the other way round.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::{Labels, Name, ObjectId, Pod, PodUid, Route, Settings, Time};
 
@@ -113,6 +114,11 @@ pub struct Bridge {
     pub flipped: Time,
     pub selector: Labels,
     pub pods: Vec<BridgedPod>,
+}
+
+impl Bridge {
+    /// How long an admitted flip may take to be stored. Other webhooks get ten seconds by default.
+    pub(crate) const TIME_TO_STORE: Duration = Duration::from_secs(12);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,13 +1,10 @@
 //! When a bridge has done its work.
 
-use std::time::Duration;
-
 use super::owners::floor;
 use super::pods::{count, proven, setting_of, workload_of};
-use crate::evidence::{Aspect, BackendId, Endpoints, Evidence, Health, Member, ObjectId, Read, Rollout, Share, Time};
-
-/// How long an admitted flip may take to be stored. Other webhooks get ten seconds by default.
-const TIME_TO_STORE: Duration = Duration::from_secs(12);
+use crate::evidence::{
+    Aspect, BackendId, Bridge, Endpoints, Evidence, Health, Member, ObjectId, Read, Rollout, Share, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BridgeState {
@@ -34,7 +31,7 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     };
     let slices: Vec<_> = namespace.bridges_of(&id.name).map(|(_, slice)| slice).collect();
     let Some(latest) = slices.iter().max_by_key(|slice| slice.flipped) else { return BridgeState::Finished };
-    if service.selector != latest.selector && now < latest.flipped + TIME_TO_STORE {
+    if service.selector != latest.selector && now < latest.flipped + Bridge::TIME_TO_STORE {
         return BridgeState::Needed { reads: Vec::new(), trouble: None };
     }
     let listed = slices.iter().flat_map(|slice| &slice.pods);

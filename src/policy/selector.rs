@@ -113,6 +113,7 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
     let taken = count(&serving, |member| before.selects(member) && !after.selects(member));
     // Those pods are registered only while the bridge stands, so it must not be taken down just now.
     let leans_on_bridge = ip_targets && !picked.iter().any(|member| sound(*member) && before.selects(*member));
+    let takes_back = ip_targets && picked.iter().any(|member| before.bridges(*member) && !before.selects(*member));
 
     case.rest_on_backend(backend);
     remaining.rests_on.into_iter().for_each(|id| case.rest_on(id));
@@ -169,7 +170,9 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
         } else if reason == Reason::ColdFlip && !bridges && terms.by_controller {
             verdict.waive(Waiver::BridgesOff);
         }
-        let needs_bridge = verdict.action == Action::Bridge || (reason == Reason::CapacityRemains && leans_on_bridge);
+        let needs_bridge = verdict.action == Action::Bridge
+            || (reason == Reason::CapacityRemains && leans_on_bridge)
+            || (matches!(reason, Reason::CapacityRemains | Reason::NoWorse) && takes_back);
         if needs_bridge && bridges && mode == Mode::Enforce {
             let own = |it: &&Member<'_>| {
                 *it.namespace == id.namespace && (terms.old.selects(&it.pod.labels) || before.bridges(**it))

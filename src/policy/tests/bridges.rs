@@ -143,6 +143,31 @@ fn a_rollback_does_not_trust_targets_whose_deregistration_may_be_in_flight() {
 }
 
 #[test]
+fn a_bridge_that_is_seen_to_go_after_a_rollback_may_have_gone_before_it() {
+    let mut shop = Shop::bridging();
+    let listed: Vec<_> = shop.pods("v2").iter().map(|pod| pod.name.to_name()).collect();
+    shop.set_health("active", "v2", Healthy);
+    shop.select("active", revision("v1"));
+    shop.remove(Kind::EndpointSlice, "active");
+    shop.build_bridge("active", &listed, &revision("v1"));
+    assert!(shop.bridge_stands(), "the first bridge's removal may have yet to reach the target group");
+}
+
+#[test]
+fn a_rollback_from_pods_that_never_served_renews_the_bridge_and_keeps_its_pods_proven() {
+    let mut shop = Shop::blue_green();
+    shop.flip("active", revision("v3")).is(Action::Bridge, ColdFlip);
+    shop.select("active", revision("v3"));
+    shop.wait(30);
+    assert!(shop.flip("active", revision("v1")).is(Allow, NoWorse).bridged().contains(&"v1-0"));
+    shop.select("active", revision("v1"));
+    assert!(!shop.bridge_stands());
+    shop.remove(Kind::EndpointSlice, "active");
+    shop.read_all(Aspect::Health);
+    assert_eq!(shop.scale("v1", 1).verdict.action, Allow);
+}
+
+#[test]
 fn the_pods_that_end_a_bridge_cannot_lean_on_it() {
     let mut shop = Shop::bridging();
     shop.set_health("active", "v2", Unhealthy);
