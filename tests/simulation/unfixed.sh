@@ -7,7 +7,7 @@ export CARGO_TARGET_DIR=$root/target RUST_BACKTRACE=0 HISTORIES=${HISTORIES:-500
 rm -rf "$copy" && mkdir -p "$copy"
 tar -C "$root" --exclude=./target --exclude=./.git --exclude=./.tools -cf - . | tar -C "$copy" -xmf -
 cd "$copy"
-optimised=(--config profile.dev.package.kube-belay.opt-level=2 --config profile.dev.package.smol_str.opt-level=2)
+optimised=(--config profile.dev.package.kube-belay.opt-level=1)
 
 # without FILE FIXED UNFIXED, and then pairs of a test and the failure that it must report
 without() {
@@ -18,7 +18,8 @@ without() {
   printf '%s\n' "${text/"$fixed"/"$unfixed"}" >"$file"
   while (($#)); do
     output=$(cargo test --locked --test simulation "${optimised[@]}" -- --exact --include-ignored "$1" 2>&1) || true
-    grep -Eq "value: ($2) in " <<<"$output" || { printf '%s\n%s did not report %s\n' "$output" "$1" "$2" >&2; exit 1; }
+    grep -Eq "(^|value: )($2) in " <<<"$output" || { printf '%s\n%s did not report %s\n' "$output" "$1" "$2" >&2; exit 1; }
+    grep -Eo -m1 "seed [0-9]+:" <<<"$output" || true
     grep -E -m1 -B5 "^To replay" <<<"$output"
     shift 2
   done
