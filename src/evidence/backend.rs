@@ -138,6 +138,17 @@ pub struct Deregistration {
     /// It was known to be registered when it left. Otherwise its registration may be in flight too, and no reading
     /// can tell which of the writes has landed.
     pub was_registered: bool,
+    pub(super) arrival: Arrival,
+}
+
+/// What would show that no write is still to register an address that has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arrival {
+    Seen,
+    /// Any reading that lists it.
+    Listed,
+    /// A reading that has it registered. It may be draining from an earlier time in the group.
+    Registered,
 }
 
 impl Group {

@@ -148,6 +148,11 @@ impl Targets {
         self.instances = Vec::new();
     }
 
+    /// An address may have come and gone unseen, up to this reading.
+    pub(super) fn may_have_left(&mut self, ip: IpAddr) {
+        self.left.insert(ip, self.stamp.answered);
+    }
+
     pub(super) fn keep_instances(&mut self, targets: &[TargetDescription]) {
         self.instances = targets.iter().filter_map(|it| Some((it.instance.clone()?, it.target.health))).collect();
         self.instances.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));

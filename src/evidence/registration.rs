@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::backend::Deregistration;
+use super::backend::{Arrival, Deregistration};
 use super::reading::is_active;
 use super::{
     BackendId, Bridge, Departed, Endpoints, Evidence, Health, Kind, ObjectId, Pod, Stamp, TargetDescription, Targets,
@@ -32,8 +32,19 @@ impl Evidence {
         let window = self.timing.stale_write_window;
         if let Some(group) = self.group_mut(id) {
             group.doomed.retain(|ip, deregistration| {
+                if stamp.sent < deregistration.at {
+                    return true;
+                }
+                let health = targets.health([*ip].into_iter());
+                if is_active(health) || (health.is_some() && deregistration.arrival == Arrival::Listed) {
+                    deregistration.arrival = Arrival::Seen;
+                }
                 let landed = deregistration.was_registered && !is_established(&targets, *ip);
-                stamp.sent < deregistration.at || (!landed && stamp.sent < deregistration.at + window)
+                let lapsed = stamp.sent >= deregistration.at + window;
+                if lapsed && deregistration.arrival != Arrival::Seen {
+                    targets.may_have_left(*ip);
+                }
+                !landed && !lapsed
             });
             (group.targets, group.health_error) = (Some(targets), None);
         }
@@ -70,8 +81,13 @@ impl Evidence {
             let before = before.iter().filter(|(other, _)| *other == id).flat_map(|(_, addresses)| addresses);
             for ip in before.filter(|ip| !after.contains(ip) || out.contains(ip)) {
                 let established = group.targets.as_ref().is_some_and(|targets| is_established(targets, *ip));
-                let was_registered = established && !group.doomed.contains_key(ip);
-                group.doomed.insert(*ip, Deregistration { at, was_registered });
+                let again = group.doomed.contains_key(ip);
+                let arrival = match group.targets.as_ref().and_then(|targets| targets.health([*ip].into_iter())) {
+                    None if !again => Arrival::Listed,
+                    health if !again && is_active(health) => Arrival::Seen,
+                    _ => Arrival::Registered,
+                };
+                group.doomed.insert(*ip, Deregistration { at, was_registered: established && !again, arrival });
             }
         }
     }

@@ -336,6 +336,11 @@ fn lingering(grounds: &Grounds, now: Time) -> impl Display {
             f,
             "a bridge keeps serving in {backend}. This clears {settle} after their replacements are healthy and they drain."
         ),
+        Some(Linger::Until(until)) if until > now + grounds.settle => write!(
+            f,
+            "left {backend} before they were seen registered, and a late write may still register them. This clears in {} at most.",
+            span(until.since(now))
+        ),
         Some(Linger::Until(until)) => {
             write!(f, "left {backend} less than {settle} ago. {}", clears_at(until, grounds.router, now))
         }

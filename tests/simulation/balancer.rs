@@ -49,7 +49,7 @@ struct Group {
     used_until: Time,
     /// A restart hid that it had a binding, and requests may still come until this time.
     forgotten_until: Time,
-    /// The pods that were last registered when the Service no longer had them.
+    /// The pods that were last registered when the Service no longer had them, by a write that was out of sight.
     late: Vec<usize>,
 }
 
@@ -89,7 +89,7 @@ impl Balancer {
         now < self.groups[service].forgotten_until
     }
 
-    /// Whether a stale write has registered pods after they had left the Service, and they are still targets.
+    /// Whether a stale write that a restart hid has registered pods after they had left the Service, and they are still targets.
     pub fn has_late_targets(&self, service: usize, now: Time) -> bool {
         let in_use = |it: &Registration| !matches!(it.state, State::Draining { .. }) || now < it.used_until;
         let group = &self.groups[service];
@@ -263,7 +263,9 @@ impl App<'_> {
         let new: Vec<_> = pods.iter().copied().filter(|pod| !registered.contains(pod)).collect();
         let state = if timer_only { State::Healthy } else { State::Initial { since: now } };
         group.late.retain(|pod| !new.contains(pod));
-        group.late.extend(new.iter().filter(|pod| self.cluster.endpoints(service).all(|it| it != **pod)));
+        if group.out_of_sight {
+            group.late.extend(new.iter().filter(|pod| self.cluster.endpoints(service).all(|it| it != **pod)));
+        }
         for &pod in &new {
             match group.targets.binary_search_by_key(&pod, |target| target.pod) {
                 Ok(at) => group.targets[at].state = state,

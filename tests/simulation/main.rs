@@ -136,6 +136,16 @@ fn a_bridge_that_is_built_as_another_is_removed_does_not_vouch_for_its_pods() {
 }
 
 #[test]
+fn a_slice_watch_that_is_behind_a_rollback_does_not_hide_a_deregistration() {
+    for watch in [6, 10] {
+        let history: History = format!("whole blue-green-rollback watch.{watch}=3 target-write.1=2").parse().unwrap();
+        let lags = |line: &String| line.contains("the EndpointSlice watch of replica A is silent");
+        assert!(history.trace().iter().any(lags), "the history has changed");
+        assert_eq!(history.outcome(), Ok(()));
+    }
+}
+
+#[test]
 fn a_printed_history_replays_line_for_line() {
     for (flow, seed) in flows::single().cycle().zip(0..15) {
         let (history, trace) = History::seeded(Rules::Whole, flow, seed);

@@ -1,6 +1,7 @@
 //! Pods that have left a backend, and may still be getting its requests.
 
 use super::{Endpoints, Member, Source};
+use crate::evidence::backend::Arrival;
 use crate::evidence::reading::is_active;
 use crate::evidence::{Departed, Departure, Pod, Time};
 
@@ -90,7 +91,18 @@ impl<'a> Endpoints<'a> {
         if self.bridges(member) {
             return Some(Linger::Bridged);
         }
-        self.draining(member.pod, self.left(member)).filter(|_| !self.ip_targets || self.owns_target(member))
+        let linger = self.draining(member.pod, self.left(member)).max(self.may_be_registered_late(member.pod));
+        linger.filter(|_| !self.ip_targets || self.owns_target(member))
+    }
+
+    /// A pod can join and leave while the write that registers it is still in flight.
+    fn may_be_registered_late(&self, pod: &Pod) -> Option<Linger> {
+        let (doomed, window) = (&self.backend.group.as_ref()?.doomed, self.evidence.timing().stale_write_window);
+        let unseen = pod.addresses().filter_map(|ip| doomed.get(&ip)).filter(|it| it.arrival != Arrival::Seen);
+        let left = unseen.map(|it| it.at).max()?;
+        let joined = self.departures().map(|(_, it)| it.at).filter(|at| *at < left).fold(pod.changed, Time::max);
+        (left < joined + window)
+            .then(|| if self.now < left + window { Linger::Until(left + window + self.settle) } else { Linger::Unread })
     }
 
     /// When a pod last left, as far as that is remembered.

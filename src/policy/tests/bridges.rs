@@ -167,6 +167,36 @@ fn a_rollback_from_pods_that_never_served_renews_the_bridge_and_keeps_its_pods_p
     assert_eq!(shop.scale("v1", 1).verdict.action, Allow);
 }
 
+/// `v2` was picked and dropped again, and no reading has shown it in the group.
+fn rolled_back_before_any_registration() -> Shop {
+    let mut shop = Shop::blue_green();
+    shop.select("active", revision("v2"));
+    shop.wait(1);
+    shop.select("active", revision("v1"));
+    shop.read_all(Aspect::Health);
+    shop
+}
+
+#[test]
+fn pods_that_left_before_they_were_seen_registered_wait_out_the_stale_write_window() {
+    let mut shop = rolled_back_before_any_registration();
+    shop.wait(599);
+    shop.scale("v2", 0).is(Hold, StillRegistered).says("a late write may still register them");
+    shop.wait(20);
+    shop.scale("v2", 0).is(Hold, StillRegistered);
+    shop.wait(61);
+    assert_eq!(shop.scale("v2", 0).verdict.action, Allow);
+}
+
+#[test]
+fn pods_that_were_seen_to_come_and_go_wait_only_a_settle_time() {
+    let mut shop = rolled_back_before_any_registration();
+    shop.set_health("active", "v2", Draining);
+    shop.read_all(Aspect::Health);
+    shop.wait(61);
+    assert_eq!(shop.scale("v2", 0).verdict.action, Allow);
+}
+
 #[test]
 fn the_pods_that_end_a_bridge_cannot_lean_on_it() {
     let mut shop = Shop::bridging();
