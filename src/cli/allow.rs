@@ -1,4 +1,5 @@
-//! `kube-belay allow`: breaks the glass. It only writes annotations, so it works while the guard is down.
+//! `kube-belay allow`: breaks the glass. It writes annotations and deletes caught pods itself, so it works while the
+//! guard is down.
 
 use std::time::Duration;
 
@@ -6,6 +7,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::Failure;
+use super::caught::{self, CaughtPod};
 use super::objects::{Cluster, GuardPlace, Named, about};
 use super::options::{Connection, duration};
 use super::output::{Output, warn};
@@ -113,9 +115,71 @@ pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Fai
     if let Err(error) = events::create(&cluster.api, &event).await {
         warn(format!("cannot record an Event: {error}"));
     }
-    let result = json!({"object": Reference::from(&id), "clusterWide": flags.all, "until": until, "reason": reason});
-    flags.output.show(&result, |page| page.line(format!("{outcome}.")))?;
+    let pods = if flags.revoke { Pods::default() } else { release_covered(&cluster, &id, flags.all).await };
+    let references = |ids: &[ObjectId]| ids.iter().map(Reference::from).collect::<Vec<_>>();
+    let result = json!({
+        "object": Reference::from(&id), "clusterWide": flags.all, "until": until, "reason": reason,
+        "releasedPods": references(&pods.released), "leftPods": references(&pods.left),
+    });
+    flags.output.show(&result, |page| {
+        page.line(format!("{outcome}."));
+        pods.released.iter().for_each(|pod| page.line(format!("Released caught {pod}.")));
+    })?;
     Ok(())
+}
+
+/// What became of the caught pods that an override covers.
+#[derive(Default)]
+struct Pods {
+    released: Vec<ObjectId>,
+    left: Vec<ObjectId>,
+}
+
+/// A best effort: the override stands whatever happens here, and a running guard acts on it too.
+async fn release_covered(cluster: &Cluster, id: &ObjectId, cluster_wide: bool) -> Pods {
+    const FALLBACK: &str = "A running guard releases what the override covers";
+    let mut pods = Pods::default();
+    if !matches!(id.kind, Kind::Namespace | Kind::Deployment | Kind::Rollout | Kind::ReplicaSet) {
+        return pods;
+    }
+    let mut covered = caught::find(cluster, (!cluster_wide).then_some(&id.namespace)).await.unwrap_or_else(|error| {
+        warn(format!("cannot look for caught pods: {error}. {FALLBACK}"));
+        Vec::new()
+    });
+    covered.retain(|pod| covers(id, pod));
+    for pod in &covered {
+        if let Some(why) = pod.why_left() {
+            warn(why);
+            pods.left.push(pod.id.clone());
+        }
+    }
+    let mut first_failure = None;
+    for (pod, outcome) in caught::release(cluster, &covered).await {
+        match outcome {
+            Ok(()) => pods.released.push(pod.id.clone()),
+            Err(error) => {
+                first_failure.get_or_insert(error);
+                pods.left.push(pod.id.clone());
+            }
+        }
+    }
+    if let Some(error) = first_failure {
+        warn(format!("cannot release every caught pod: {error}. {FALLBACK}"));
+    }
+    pods
+}
+
+/// Whether an override on `id` covers a pod that was listed for it.
+fn covers(id: &ObjectId, pod: &CaughtPod) -> bool {
+    match id.kind {
+        Kind::Namespace => true,
+        Kind::ReplicaSet => match &pod.record {
+            Ok(record) => record.replica_set == id.name,
+            // Such a pod is only named, so a guess will do.
+            Err(_) => pod.id.name.starts_with(&format!("{}-", id.name)),
+        },
+        _ => pod.owner.as_ref() == Some(id),
+    }
 }
 
 /// The guard ignores the copies that the Deployment controller makes, but a rollback could bring one back.

@@ -1,4 +1,4 @@
-//! `kube-belay cleanup`: removes what the guard wrote, once the guard has stopped.
+//! `kube-belay cleanup`: releases caught pods and removes what the guard wrote, once the guard has stopped.
 
 use std::{
     io::{self, Write},
@@ -19,13 +19,18 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::caught;
+use super::objects::Cluster;
+use crate::cluster;
+use crate::evidence::clip;
+
 const GUARD_PODS: &str = "app.kubernetes.io/name=kube-belay";
 const HOLD_LABELS: [&str; 2] = ["kube-belay.io/held", "kube-belay.io/hold"];
 const BRIDGES: &str = "endpointslice.kubernetes.io/managed-by=kube-belay.io";
 const RESERVATIONS: &str = "app.kubernetes.io/managed-by=kube-belay";
 const EVENTS: &str = "source=kube-belay";
 const PAGE_SIZE: u32 = 500;
-const WRITES_AT_ONCE: usize = 8;
+pub(super) const WRITES_AT_ONCE: usize = 8;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "cleanup")]
@@ -55,6 +60,10 @@ pub enum Error {
     StillRunning(String),
     #[error("cannot clean up {object}: {cause}")]
     Write { object: String, cause: Box<kube::Error> },
+    #[error("cannot look for caught pods: {0}")]
+    ListCaught(cluster::Error),
+    #[error("cannot release caught {pod}: {cause}")]
+    Release { pod: String, cause: cluster::Error },
     #[error("{first} ({} more failed; running cleanup again is safe)", .count - 1)]
     Several { first: Box<Self>, count: usize },
 }
@@ -141,7 +150,8 @@ pub async fn run(flags: &Flags, client: Client) -> Result<(), Error> {
     ];
 
     // One failure does not stop the rest: a hold that stays would leave its controller asleep.
-    let (mut removed, mut failures) = (0, Vec::new());
+    let mut failures = Vec::new();
+    let mut removed = release_caught(flags, &client, &mut failures).await;
     let verb = if flags.dry_run { "would remove" } else { "removed" };
     for trace in holds.iter().chain(&objects) {
         let found = trace.find(&client).await.unwrap_or_else(|error| {
@@ -169,6 +179,40 @@ pub async fn run(flags: &Flags, client: Client) -> Result<(), Error> {
         (_, None) => {}
     }
     Ok(())
+}
+
+/// Returns how many pods it released.
+async fn release_caught(flags: &Flags, client: &Client, failures: &mut Vec<Error>) -> usize {
+    let cluster = Cluster::new(cluster::Api(client.clone()));
+    let pods = caught::find(&cluster, None).await.unwrap_or_else(|error| {
+        match error.code() {
+            // The chart gives its hook this right only where catching is allowed.
+            Some(403) => say(format_args!(
+                "did not look for caught pods, having no right to list pods; if catching was ever on, run cleanup \
+                 again with that right"
+            )),
+            _ => failures.push(Error::ListCaught(error)),
+        }
+        Vec::new()
+    });
+    pods.iter().filter_map(|pod| pod.why_left()).for_each(|why| say(format_args!("{}", clip(&why, 1000))));
+
+    let (verb, outcomes) = if flags.dry_run {
+        ("would release", pods.iter().filter(|pod| pod.record.is_ok()).map(|pod| (pod, Ok(()))).collect())
+    } else {
+        ("released", caught::release(&cluster, &pods).await)
+    };
+    let mut released = 0;
+    for (pod, outcome) in outcomes {
+        match outcome {
+            Ok(()) => {
+                released += 1;
+                say(format_args!("{verb} caught {}", pod.id));
+            }
+            Err(cause) => failures.push(Error::Release { pod: pod.id.to_string(), cause }),
+        }
+    }
+    released
 }
 
 async fn await_guard_gone(flags: &Flags, client: &Client) -> Result<(), Error> {

@@ -49,7 +49,7 @@ fn merge_patch(text: &str) -> Result<Value, String> {
 
 pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<ExitCode, Failure> {
     let (kind, _) = flags.named.parse()?;
-    if flags.patch.is_none() && !matches!(kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout) {
+    if flags.patch.is_none() && !kind.is_scalable() {
         return Err(format!("only workloads have replicas: describe the write to this {kind} with --patch").into());
     }
     let cluster = Cluster::connect(connection).await?;
@@ -154,6 +154,7 @@ fn describe(page: &mut Page, write: &str, explanation: &Explanation) {
         (true, ..) => "it would be denied",
         (_, _, "allow" | "warn") => "it would go through",
         (_, "audit", _) => "it would go through unchanged, because the mode is audit",
+        (_, _, "catch") => "it would go through, and its pods would be kept",
         (_, _, "keep") => "it would go through in part",
         _ => "it would go through",
     };

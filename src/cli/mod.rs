@@ -1,6 +1,7 @@
 //! Flags, wiring and the commands.
 
 mod allow;
+mod caught;
 pub mod cleanup;
 mod explain;
 mod objects;
@@ -37,17 +38,17 @@ pub struct Cli {
 enum Command {
     /// List what would be guarded, what would not, and risky set-ups; needs no running guard
     Scan(scan::Flags),
-    /// Show a running guard's routes, holds, bridges and audit summary
+    /// Show a running guard's routes, holds, caught pods, bridges and audit summary
     Status(status::Flags),
     /// Ask the guard for its verdict on a write, by a dry run
     Explain(explain::Flags),
-    /// Let denied writes through for a while
+    /// Let denied writes through for a while, and release caught pods
     Allow(allow::Flags),
     /// Run the admission webhook
     Serve(Box<serve::Flags>),
     /// Run inside a pod, and keep it serving until the load balancer has let go
     Sidecar(sidecar::Flags),
-    /// Remove what the guard wrote; run at uninstall
+    /// Release caught pods and remove what the guard wrote; run at uninstall
     Cleanup(cleanup::Flags),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },

@@ -18,7 +18,7 @@ const USUAL_NAMESPACE: &str = "kube-belay";
 /// The kinds whose writes are judged or that can carry an override, and kubectl's short name for each.
 fn kinds() -> impl Iterator<Item = (Kind, &'static str)> {
     let workloads =
-        [(Kind::ReplicaSet, "rs"), (Kind::Deployment, "deploy"), (Kind::Rollout, "ro"), (Kind::Service, "svc")];
+        [(Kind::ReplicaSet, "rs"), (Kind::Deployment, "deploy"), (Kind::Rollout, "ro"), (Kind::StatefulSet, "sts"), (Kind::Service, "svc")];
     let routes = Kind::watched().filter_map(|kind| Some((kind, kind.as_route()?.short_name)));
     let others = [
         (Kind::DestinationRule, "dr"),
@@ -32,8 +32,8 @@ fn kinds() -> impl Iterator<Item = (Kind, &'static str)> {
 /// `KIND/NAME` or `KIND NAME`, and `-n`.
 #[derive(Clone, Debug, clap::Args)]
 pub(super) struct Named {
-    /// Such as deploy/web. The kinds are rs, deploy, rollout, svc, ingress, virtualservice, destinationrule, httproute,
-    /// grpcroute, targetgroupbinding, ns
+    /// Such as deploy/web. The kinds are rs, deploy, rollout, sts, svc, ingress, virtualservice, destinationrule,
+    /// httproute, grpcroute, targetgroupbinding, ns
     #[arg(value_name = "KIND/NAME", num_args = 1..=2)]
     pub object: Vec<String>,
 
@@ -139,9 +139,12 @@ pub(super) struct Place {
 
 impl Cluster {
     pub(super) async fn connect(connection: &Connection) -> Result<Self, cluster::Error> {
-        let api = Api(connection.connect().await?);
+        Ok(Self::new(Api(connection.connect().await?)))
+    }
+
+    pub(super) fn new(api: Api) -> Self {
         let discovery = Watcher::new(api.clone(), Arc::new(Cache::new(Timing::default())), Parser::default());
-        Ok(Self { api, discovery })
+        Self { api, discovery }
     }
 
     fn default_namespace(&self) -> Name {

@@ -61,7 +61,7 @@ pub(super) struct Flags {
     #[arg(long, env = "KUBE_BELAY_STALE_WRITE_WINDOW", value_name = "DURATION", default_value = "10m", value_parser = duration)]
     stale_write_window: Duration,
 
-    /// Longest hold on a scale-down that leaves its ReplicaSet serving
+    /// Longest hold on an eviction, or on a scale-down that leaves its ReplicaSet serving
     #[arg(long, env = "KUBE_BELAY_MAX_HOLD", value_name = "DURATION", default_value = "3m", value_parser = duration)]
     max_hold: Duration,
 
@@ -77,6 +77,15 @@ pub(super) struct Flags {
     #[arg(long, env = "KUBE_BELAY_BRIDGES", default_value = "on", action = clap::ArgAction::Set)]
     #[arg(value_parser = either(("on", true), ("off", false)))]
     bridges: bool,
+
+    /// Whether an unsafe scale-down goes through with its pods kept, and evictions are judged; kube-belay.io/catch overrides it
+    #[arg(long, env = "KUBE_BELAY_CATCH", default_value = "off", action = clap::ArgAction::Set)]
+    #[arg(value_parser = either(("on", true), ("off", false)))]
+    catch: bool,
+
+    /// How long a caught pod waits for its backend's whole need; after that, one proven pod is enough
+    #[arg(long, env = "KUBE_BELAY_MAX_CATCH", value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    max_catch: Duration,
 
     /// How long to go on answering after SIGTERM, while callers move to other replicas
     #[arg(long, env = "KUBE_BELAY_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "5s", value_parser = duration)]
@@ -125,6 +134,9 @@ impl Flags {
                 on_unknown: self.on_unknown,
                 allow_zero_users: names(&self.allow_zero_users),
                 bridges: self.bridges,
+                catch: self.catch,
+                max_catch: self.max_catch,
+                proven_callers: self.tls.client_ca.is_some(),
             },
             timing: Timing {
                 settle_alb: self.settle.unwrap_or(usual.settle_alb),

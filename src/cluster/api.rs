@@ -44,6 +44,8 @@ impl Resource {
             Kind::AutoModeBinding => ("eks.amazonaws.com", &["v1"], "targetgroupbindings"),
             Kind::Node => ("", &["v1"], "nodes"),
             Kind::ReferenceGrant => ("gateway.networking.k8s.io", &["v1", "v1beta1"], "referencegrants"),
+            Kind::StatefulSet => ("apps", &["v1"], "statefulsets"),
+            Kind::Budget => ("policy", &["v1"], "poddisruptionbudgets"),
         };
         Self { group, versions, plural }
     }
@@ -54,7 +56,7 @@ impl Resource {
 
     /// Whether it comes from a CRD, which may be absent.
     pub fn is_custom(&self) -> bool {
-        !matches!(self.group, "" | "apps" | "discovery.k8s.io" | "networking.k8s.io")
+        !matches!(self.group, "" | "apps" | "policy" | "discovery.k8s.io" | "networking.k8s.io")
     }
 
     pub fn api_version(&self, version: &str) -> String {

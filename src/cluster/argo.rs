@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Document;
 use super::document::{amount, items, labels, text};
-use crate::evidence::{Amount, Kind, Labels, Name, Owner, Rollout, Strategy};
+use crate::evidence::{Amount, Kind, Labels, Name, Owner, Rollout, Strategy, Time};
 
 pub(super) fn rollout(document: &Document<'_>) -> Owner {
     let Document { metadata: meta, spec, status } = document;
@@ -53,6 +53,7 @@ pub(super) fn rollout(document: &Document<'_>) -> Owner {
     // The stable pods have the template's labels wherever their own metadata does not replace them.
     let stable: Labels = template_labels.iter().chain(stable.iter()).cloned().collect();
 
+    let time = |value: &Value| value.as_str()?.parse::<jiff::Timestamp>().ok().map(Time::from);
     let rollout = Rollout {
         max_unavailable: canary.is_object().then(|| amount(&canary["maxUnavailable"]).unwrap_or(Amount::Percent(25))),
         blue_green: blue_green.is_object(),
@@ -69,6 +70,8 @@ pub(super) fn rollout(document: &Document<'_>) -> Owner {
         routes,
         canary_labels: new.missing_from(&stable).cloned().collect(),
         dynamic_stable_scale: canary["dynamicStableScale"] == true,
+        no_surge: routing.is_null() && amount(&canary["maxSurge"]).is_some_and(|surge| surge.rounded_up(1) == 0),
+        restart_at: time(&spec["restartAt"]).filter(|at| time(&status["restartedAt"]) < Some(*at)),
     };
     let replicas = spec["replicas"].as_u64().and_then(|replicas| replicas.try_into().ok());
     Owner {

@@ -11,12 +11,14 @@ use super::api::escape;
 use super::document::{items, labels, text};
 use super::{Api, Error, Meta, Parsed, Resource, parsed};
 pub use crate::engine::Flip;
-use crate::evidence::{Bridge, BridgedPod, Kind, Object, ObjectId, Pod, PodUid, Time};
+use crate::evidence::{Bridge, BridgedPod, Follows, Kind, Object, ObjectId, Pod, PodUid, Time};
 
 pub(super) const SELECTOR: &str = "endpointslice.kubernetes.io/managed-by=kube-belay.io";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 /// The latest flip that rests on the slice: `{"flipped": microseconds, "selector": {…}}`.
 const ANNOTATION: &str = "kube-belay.io/bridge.v1";
+/// On a slice that follows a selector: `{"selector": {…}, "need": count}`.
+const FOLLOWS: &str = "kube-belay.io/bridge-follows.v1";
 /// As many as Kubernetes' own controller puts in one.
 const PODS_PER_SLICE: usize = 100;
 
@@ -30,8 +32,9 @@ struct Slice<'a> {
 
 pub(super) fn parse(json: &str) -> serde_json::Result<Parsed> {
     let Slice { metadata: meta, endpoints } = serde_json::from_str(json)?;
-    let state: Value =
-        meta.annotations().get(ANNOTATION).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+    let annotations = meta.annotations();
+    let [state, follows] = [ANNOTATION, FOLLOWS]
+        .map(|key| annotations.get(key).and_then(|it| serde_json::from_str::<Value>(it).ok()).unwrap_or_default());
     let pod = |endpoint: &Value| {
         Some(BridgedPod {
             name: text(&endpoint["targetRef"]["name"])?,
@@ -50,7 +53,11 @@ pub(super) fn parse(json: &str) -> serde_json::Result<Parsed> {
         selector: labels(&state["selector"]),
         pods: items(&endpoints).iter().filter_map(pod).collect(),
     });
-    Ok(parsed(Kind::EndpointSlice, &meta, bridge.map(Object::Bridge)))
+    let object = bridge.map(|bridge| match follows["need"].as_u64().and_then(|need| need.try_into().ok()) {
+        Some(need) => Object::FollowingBridge(bridge, Follows { selector: labels(&follows["selector"]), need }),
+        None => Object::Bridge(bridge),
+    });
+    Ok(parsed(Kind::EndpointSlice, &meta, object))
 }
 
 /// The path that lists a Service's slices.
@@ -125,6 +132,11 @@ impl Flip {
     /// Makes sure that every pod is listed. Slices that stand are marked with this flip first, which also
     /// defeats a replica that is about to delete them. Fails with 404 or 409 if that replica was faster.
     pub async fn bridge(&self, api: &Api) -> Result<(), Error> {
+        self.bridge_following(api, None).await
+    }
+
+    /// The same, with new slices that record what they follow.
+    pub(crate) async fn bridge_following(&self, api: &Api, follows: Option<&Follows>) -> Result<(), Error> {
         let collection = Resource::of(Kind::EndpointSlice).path("v1", Some(&self.id.namespace));
         let standing = api.get(&slices_of(&self.id)).await?;
         let standing = items(&standing["items"]);
@@ -134,7 +146,11 @@ impl Flip {
             let name = slice["metadata"]["name"].as_str().unwrap_or_default();
             api.write(Method::PUT, &format!("{collection}/{name}"), &slice).await?;
         }
-        let missing = self.missing(standing);
+        let mut missing = self.missing(standing);
+        if let Some(Follows { selector, need }) = follows {
+            let record = json!({ "selector": BTreeMap::from_iter(selector.iter().cloned()), "need": need }).to_string();
+            missing.iter_mut().for_each(|slice| slice["metadata"]["annotations"][FOLLOWS] = record.as_str().into());
+        }
         futures::future::try_join_all(missing.iter().map(|slice| api.write(Method::POST, &collection, slice))).await?;
         Ok(())
     }

@@ -59,6 +59,8 @@ impl Progress {
 fn without(kind: Kind) -> &'static str {
     match kind {
         Kind::Node => "pods behind instance targets are judged on readiness, whatever their nodes' health",
+        Kind::StatefulSet => "their updates and scale-downs are not judged",
+        Kind::Budget => "evictions are judged as if no pod had a disruption budget",
         _ => "a route counts as sending to a Service in another namespace, with or without a grant",
     }
 }
@@ -111,13 +113,13 @@ impl Cache {
     }
 
     /// One line for each optional kind that is served and cannot be watched.
-    pub(crate) fn cannot_see(&self) -> Vec<String> {
+    pub(crate) fn cannot_see(&self, catching: bool) -> Vec<String> {
         let watches = self.watches.lock();
         let line = |kind: Kind| {
             let (_, cause) = watches[kind as usize].broken.as_ref()?;
             Some(format!("{}, so {}: {cause}", Resource::of(kind), without(kind)))
         };
-        Kind::watched().filter(|kind| kind.is_optional()).filter_map(line).collect()
+        Kind::watched().filter(|kind| kind.is_optional() && (catching || !kind.is_for_catching())).filter_map(line).collect()
     }
 
     /// The kinds that are served, and whether each one's watch is up. An optional one counts once it has been listed.
@@ -275,11 +277,12 @@ impl Cache {
         *silences = if silent { *silences + 1 } else { 0 };
     }
 
-    /// An optional kind cannot be listed, and the guard goes on without it. Logs each cause once.
+    /// An optional kind cannot be listed, and the guard goes on without it. Logs each cause once, but for the
+    /// kinds that most guards have no right to.
     pub(super) fn do_without(&self, kind: Kind, error: &Error) {
         let cause = error.to_string();
         self.update(kind, |progress| {
-            if progress.broken.as_ref().is_none_or(|(_, earlier)| *earlier != cause) {
+            if !kind.is_for_catching() && progress.broken.as_ref().is_none_or(|(_, earlier)| *earlier != cause) {
                 tracing::warn!(resource = %Resource::of(kind), "cannot see {}, so {}: {cause}", Resource::of(kind), without(kind));
             }
             *progress = Progress { loaded: true, broken: Some((now(), cause)), ..Progress::default() };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::document::{Meta, settings};
 use super::service::MANAGED_BY;
-use super::{Parser, flagger, istio};
+use super::{Parser, flagger, istio, pod};
 use crate::evidence::{Kind, Labels, Name, Object, ObjectId, ROLLOUT_HASH, Route, Service, ServicePort, excerpt};
 use crate::policy::{Change, Kept, RouteEdit, Write};
 
@@ -58,6 +58,14 @@ struct Head<'a> {
 pub fn deletion(id: &ObjectId, old: &str) -> serde_json::Result<Change> {
     let Head { metadata } = serde_json::from_str(old)?;
     Ok(Change::new(id.beside(id.kind, &metadata.name), metadata.uid, Write::Delete))
+}
+
+/// What the review says of the pod only tells whether the cache is behind.
+pub(crate) fn pod_deletion(id: &ObjectId, old: &str) -> serde_json::Result<Change> {
+    let document = serde_json::from_str(old)?;
+    let (pod, Meta { name, uid, .. }) = (pod::parse(&document), &document.metadata);
+    let write = Write::DeletePod { ready: pod.ready, caught: pod.caught.is_some() };
+    Ok(Change::new(id.beside(Kind::Pod, name), uid.clone(), write))
 }
 
 pub fn malformed(id: &ObjectId, cause: &dyn std::fmt::Display) -> Change {

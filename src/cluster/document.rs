@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::evidence::{Amount, KEY_PREFIX, Kind, Labels, Name, ObjectId, Port, Settings, Time, Workload};
+use super::Resource;
+use crate::evidence::{Amount, KEY_PREFIX, Kind, Labels, Name, ObjectId, OwnerRef, Port, Settings, Time, Workload};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default"))]
@@ -87,6 +88,14 @@ impl Meta<'_> {
 
     pub(super) fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// Its controller, if that is of one of these kinds.
+    pub(super) fn controller_among(&self, kinds: &[Kind]) -> Option<OwnerRef> {
+        let owner = self.controller()?;
+        let group = owner.api_version.split('/').next();
+        let kind = *kinds.iter().find(|it| owner.kind == it.as_str() && group == Some(Resource::of(**it).group))?;
+        Some(OwnerRef { kind, name: owner.name.clone(), uid: owner.uid.clone() })
     }
 
     pub(super) fn annotations(&self) -> Labels {

@@ -5,7 +5,9 @@ mod api;
 mod argo;
 mod binding;
 pub mod bridge;
+mod budget;
 mod cache;
+pub(crate) mod catch;
 pub mod change;
 mod client;
 mod conditions;
@@ -80,6 +82,8 @@ impl Parser {
             Kind::Binding | Kind::AutoModeBinding => read(kind, json, |it| binding::parse(it).map(Object::Binding)),
             Kind::Node => read(kind, json, |it| Some(node::parse(it))),
             Kind::ReferenceGrant => read(kind, json, |it| Some(Object::Grant(gateway::grant(it)))),
+            Kind::StatefulSet => read(kind, json, |it| Some(Object::Owner(workload::stateful_set(it)))),
+            Kind::Budget => read(kind, json, |it| Some(Object::Budget(budget::parse(it)))),
         }
     }
 }

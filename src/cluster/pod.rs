@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::Document;
-use crate::evidence::{Labels, Name, Pod, Time};
+use super::{Document, catch};
+use crate::evidence::{Kind, Labels, Name, Pod, Time};
 
 /// The init container by which a pod is known to have the sidecar.
 const SIDECAR: &str = "kube-belay";
@@ -16,6 +17,13 @@ pub(super) struct Spec {
     node_name: Option<Name>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -31,6 +39,7 @@ struct Container {
 struct ContainerPort {
     name: Option<Name>,
     container_port: u16,
+    host_port: u16,
     protocol: Option<Name>,
 }
 
@@ -69,12 +78,22 @@ pub(super) fn parse(document: &Document<'_, Spec, Status>) -> Pod {
     let ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
     let protocols = ports.clone().filter_map(|port| port.name.clone().zip(port.protocol.clone()));
     let protocols: Labels = protocols.filter(|(_, protocol)| protocol != "TCP").collect();
+    let claims = spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some());
+    let exclusive = claims || ports.clone().any(|port| port.host_port != 0);
+    let caught = catch::parse(meta).map(Arc::new);
     let mut named_ports: Vec<_> = ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect();
     named_ports.shrink_to_fit();
     Pod {
         name: meta.name.as_str().into(),
         uid: meta.uid.as_str().into(),
-        labels: meta.labels.clone(),
+        // Being caught changes nothing for a load balancer, so it must not look like a change of labels.
+        labels: match caught {
+            Some(_) => meta.labels.iter().filter(|(key, _)| key != catch::LABEL).cloned().collect(),
+            None => meta.labels.clone(),
+        },
+        caught,
+        exclusive,
+        stateful_set: meta.controller_among(&[Kind::StatefulSet]).map(|owner| owner.name.into()),
         replica_set: meta
             .controller()
             .filter(|owner| owner.kind == "ReplicaSet")

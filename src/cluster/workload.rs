@@ -1,4 +1,4 @@
-//! ReplicaSets and Deployments.
+//! ReplicaSets, Deployments and StatefulSets.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 
 use super::document::amount;
 use super::hold::{HELD_LABEL, RECORD_LABEL};
-use super::{Document, Resource};
+use super::Document;
 use crate::evidence::{
-    Amount, HoldRecord, Kind, Labels, Owner, OwnerRef, ROLLOUT_HASH, ReplicaSet, Strategy, Workload,
+    Amount, HoldRecord, Kind, Labels, Name, Owner, ROLLOUT_HASH, ReplicaSet, StatefulSet, Strategy, Workload,
 };
 
 #[derive(Default, Deserialize)]
@@ -20,6 +20,7 @@ pub(super) struct Spec<'a> {
     replicas: Option<u32>,
     paused: bool,
     strategy: Value,
+    ordinals: Value,
     #[serde(borrow)]
     template: Template<'a>,
 }
@@ -51,12 +52,7 @@ impl Spec<'_> {
 
 pub(super) fn replica_set(document: &Document<'_, Spec<'_>, IgnoredAny>) -> ReplicaSet {
     let Document { metadata: meta, spec, .. } = document;
-    let owner = meta.controller().and_then(|owner| {
-        let group = owner.api_version.split('/').next();
-        let is = |kind: &Kind| owner.kind == kind.as_str() && group == Some(Resource::of(*kind).group);
-        let kind = [Kind::Deployment, Kind::Rollout, Kind::Experiment].into_iter().find(is)?;
-        Some(OwnerRef { kind, name: owner.name.clone(), uid: owner.uid.clone() })
-    });
+    let owner = meta.controller_among(&[Kind::Deployment, Kind::Rollout, Kind::Experiment]);
     let annotations = meta.annotations();
     let revision = ["rollout.argoproj.io/revision", "deployment.kubernetes.io/revision"];
     // The controller that made it copies its owner's annotations, and never takes one away.
@@ -88,5 +84,25 @@ pub(super) fn deployment(document: &Document<'_, Spec<'_>, IgnoredAny>) -> Owner
             Some("Recreate") => Strategy::Recreate,
             _ => Strategy::Rolling { max_unavailable: limit("maxUnavailable"), max_surge: limit("maxSurge") },
         },
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct StatefulSetStatus {
+    observed_generation: i64,
+    update_revision: Option<Name>,
+}
+
+pub(super) fn stateful_set(document: &Document<'_, Spec<'_>, StatefulSetStatus>) -> Owner {
+    let Document { metadata: meta, spec, status } = document;
+    let stateful_set = StatefulSet {
+        update_revision: status.update_revision.clone().filter(|_| status.observed_generation >= meta.generation),
+        first_ordinal: spec.ordinals["start"].as_u64().and_then(|start| start.try_into().ok()).unwrap_or(0),
+    };
+    Owner {
+        workload: meta.workload(spec.replicas.unwrap_or(1), 0),
+        template_labels: spec.template.metadata.labels.clone(),
+        strategy: Strategy::StatefulSet(Box::new(stateful_set)),
     }
 }

@@ -111,9 +111,17 @@ impl Audit {
     }
 }
 
-/// The object that people look at: a ReplicaSet's owner, or else the object itself. Absent if it is not stored.
+/// The object that people look at: a pod's or ReplicaSet's owner, or else the object itself. Absent if it is not stored.
 pub(crate) fn workload_of(id: &ObjectId, uid: &Name, evidence: &Evidence) -> Option<(ObjectId, Name)> {
     evidence.is_stored(id, uid).then_some(())?;
+    if let Some((namespace, pod)) = evidence.namespace(&id.namespace).zip(evidence.pod(id)).filter(|_| id.kind == Kind::Pod) {
+        let stateful_set = || {
+            let id = id.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?);
+            Some((id.clone(), evidence.uid(&id)?.clone()))
+        };
+        let owner = namespace.workload_of(pod).map(|(kind, name, it)| (id.beside(kind, name), it.uid.clone()));
+        return owner.or_else(stateful_set).or_else(|| Some((id.clone(), pod.uid.to_string().into())));
+    }
     let owner = evidence.replica_set(id).filter(|_| id.kind == Kind::ReplicaSet).and_then(|it| it.owner.as_ref());
     Some(
         owner

@@ -2,7 +2,7 @@
 //! is known of it, so every replica looks after every bridge, and the API server lets one of them win.
 //!
 //! ```text
-//! Standing ──a pod has turned Ready──────────────────────▶ Writing ──▶ Resting ──▶ Standing
+//! Standing ──a pod has turned Ready, or is to be added───▶ Writing ──▶ Resting ──▶ Standing
 //!     ╰──a pod is to go──▶ Confirming ──and still is──────────▲
 //! ```
 
@@ -10,9 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::context::{Asker, Context, NEVER};
-use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
+use super::{ApiCall, ApiError, ApiReply, Flip, LOOK_GAP, Report};
 use crate::evidence::{Backend, Bridge, BridgedPod, Kind, Namespace, ObjectId, Time};
-use crate::policy::{BridgeState, bridge_state};
+use crate::policy::{BridgeState, bridge_state, newcomers};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -129,6 +129,8 @@ fn complain(error: &ApiError, cx: &mut Context<'_>) {
 
 /// What is to become of a Service's slices.
 struct Plan<'a> {
+    /// The call that adds the pods that it follows. That comes first, or the last of the others could take it along.
+    addition: Option<ApiCall>,
     edits: Vec<Edit<'a>>,
     slices: usize,
     look_at: Time,
@@ -155,7 +157,8 @@ impl<'a> Plan<'a> {
                 .into_iter()
                 .for_each(|trouble| cx.report(Report::BridgeTrouble { service: service.clone(), trouble }));
         }
-        let edits = slices().filter_map(|(name, seen)| {
+        let addition = if finished { None } else { addition(service, cx) };
+        let edits = slices().filter(|_| addition.is_none()).filter_map(|(name, seen)| {
             let pods = if finished { Vec::new() } else { living(seen, namespace) };
             (pods.is_empty() || pods != seen.pods).then(|| Edit {
                 id: service.beside(Kind::EndpointSlice, name),
@@ -163,7 +166,7 @@ impl<'a> Plan<'a> {
                 pods,
             })
         });
-        Some(Self { edits: edits.collect(), slices: slices().count(), look_at })
+        Some(Self { edits: edits.collect(), addition, slices: slices().count(), look_at })
     }
 
     /// Checks the cache for whatever would take a pod out of service. Absent if nothing would.
@@ -191,6 +194,10 @@ impl<'a> Plan<'a> {
     }
 
     fn carry_out(self, service: &ObjectId, cx: &mut Context<'_>) -> State {
+        if let Some(call) = self.addition {
+            cx.call(Asker::Bridge(service.clone()), call, cx.now + CALL_TIMEOUT);
+            return State::Writing { calls: 1, failed: false, removes: None };
+        }
         let calls = self.edits.len();
         let removes_all = calls == self.slices && self.edits.iter().all(|edit| edit.pods.is_empty());
         let removes = self.edits.iter().map(|edit| edit.seen.created).min().filter(|_| removes_all);
@@ -209,6 +216,22 @@ impl<'a> Plan<'a> {
             State::Writing { calls, failed: false, removes }
         }
     }
+}
+
+/// It repeats the latest flip, with the pods that the old selector has picked since.
+fn addition(id: &ObjectId, cx: &Context<'_>) -> Option<ApiCall> {
+    let ((follows, pods), service) = newcomers(id, cx.evidence()).zip(cx.evidence().service(id))?;
+    let slices = cx.evidence().namespace(&id.namespace)?.bridges_of(&id.name);
+    let (_, latest) = slices.max_by_key(|(_, slice)| slice.flipped)?;
+    let flip = Flip {
+        id: id.clone(),
+        service: service.clone(),
+        selector: latest.selector.clone(),
+        ports: Vec::new(),
+        pods: pods.into_iter().cloned().collect(),
+        at: latest.flipped,
+    };
+    Some(ApiCall::BuildFollowingBridge(Box::new(flip), follows.clone()))
 }
 
 /// The listed pods that still have their address, with their present readiness.

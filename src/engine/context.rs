@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::probes::Probes;
 use super::{ApiCall, ApiError, Effect, Priority, Readings, Report, ReviewId, Source, Status, Ticket, View};
-use crate::evidence::{Evidence, ObjectId, Read, Time};
+use crate::evidence::{Evidence, ObjectId, PodUid, Read, Time};
 use crate::policy::{Need, Policy};
 
 /// When something is due that waits for an input, or for nothing.
@@ -23,6 +24,13 @@ pub(super) enum Asker {
     /// By its Service.
     Bridge(ObjectId),
     Reservation,
+    /// A review that catches pods, or tests whether it could.
+    Catching(ReviewId),
+    /// An owner's caught pods, with the one that the call releases.
+    Catch {
+        owner: ObjectId,
+        pod: Option<(ObjectId, PodUid)>,
+    },
 }
 
 #[derive(Default)]
@@ -56,6 +64,7 @@ pub(super) struct Context<'a> {
     pub cache: &'a View<'a>,
     pub now: Time,
     pub readings: &'a mut Readings,
+    pub probes: &'a mut Probes,
     pub outbox: &'a mut Outbox,
 }
 

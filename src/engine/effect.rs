@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::context::Asker;
 use super::{ApiError, ElbCall, JobId, ReviewId};
 use crate::evidence::{
-    Bridge, BridgedPod, Fact, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod, Reservation, Service, ServicePort,
+    Bridge, BridgedPod, CatchCause, Fact, Follows, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod, Reservation, Service, ServicePort,
     Time,
 };
-use crate::policy::{Change, Reason, Trouble, Verdict};
+use crate::policy::{Catch, Change, Need, Reason, Trouble, Verdict};
 
 #[derive(Debug)]
 pub enum Effect {
@@ -68,6 +68,8 @@ pub enum ApiCall {
     WriteLease(Vec<Reservation>),
     /// Have the Service's bridge list these pods too, and rest on this flip.
     BuildBridge(Box<Flip>),
+    /// The same, with new slices that record what they follow.
+    BuildFollowingBridge(Box<Flip>, Follows),
     /// Cut a slice down to these pods. It fails with 409 if the slice is no longer as `seen`.
     UpdateSlice {
         id: ObjectId,
@@ -79,6 +81,32 @@ pub enum ApiCall {
         id: ObjectId,
         seen: Box<Bridge>,
     },
+    /// Give a pod its new controller, the caught label and its record, unless another pod has taken its name.
+    Catch(Box<Catch>),
+    /// Find out by dry runs whether that would work, and whether the pod's DELETE would come to the guard.
+    Probe(Box<Catch>),
+    /// Delete a caught pod, or `evict` it, unless another has taken its name.
+    Release {
+        pod: ObjectId,
+        uid: Name,
+        evict: bool,
+    },
+    /// Change a pod, which wakes its StatefulSet's controller.
+    WakePod {
+        pod: ObjectId,
+        uid: Name,
+    },
+}
+
+impl ApiCall {
+    /// The call that meets a need, if that is a check of the cache.
+    pub(super) fn to_check(need: &Need) -> Option<Self> {
+        match need {
+            Need::Confirm(object) => Some(Self::Confirm(object.clone())),
+            Need::ConfirmBridge(service) => Some(Self::ConfirmBridge(service.clone())),
+            Need::Read { .. } | Need::Reserve { .. } | Need::Bridge { .. } => None,
+        }
+    }
 }
 
 /// A flip that is about to be admitted.
@@ -117,6 +145,16 @@ pub enum Report {
     BridgeTrouble {
         service: ObjectId,
         trouble: Trouble,
+    },
+    PodReleased {
+        pod: ObjectId,
+        cause: CatchCause,
+        kept_for: Duration,
+    },
+    /// It is repeated for as long as the pod is there.
+    UnreadableRecord {
+        pod: ObjectId,
+        why: Name,
     },
     Failed {
         what: &'static str,

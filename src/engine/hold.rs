@@ -14,20 +14,20 @@
 //! denied only once it has had the held label at some moment since the review began. Whoever takes the label off
 //! after that changes the ReplicaSet, and until then every replica can see that it is held.
 
+mod labels;
 mod outlook;
 
 use std::time::Duration;
 
 use self::outlook::Outlook;
 use super::context::{Asker, Context, NEVER};
-use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Priority, Report, ReviewId};
-use crate::evidence::{Evidence, HoldRecord, Kind, Mode, Name, ObjectId, Read, ReplicaSet, Time};
+use super::outlook::Awaited;
+use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report, ReviewId};
+use crate::evidence::{Evidence, HoldRecord, Kind, Mode, Name, ObjectId, ReplicaSet, Time};
 use crate::policy::{Change, Need, Verdict, Write};
 
 /// A write that nobody asks for again within this is no longer wanted. Flagger asks once a minute.
 const ABANDONED: Duration = Duration::from_secs(90);
-/// A held ReplicaSet's controller is woken this often regardless, to learn whether it still wants the write.
-const PROBE: Duration = Duration::from_secs(300);
 /// Past this many reviews of one write in a second, the rest of that second's make no call to the API server. No
 /// controller's backoff comes near it.
 const REVIEWS_A_SECOND: u32 = 16;
@@ -49,7 +49,8 @@ pub struct HoldStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    /// Not a ReplicaSet. Its writer retries by itself, and the hold only keeps its readings fresh.
+    /// Not a ReplicaSet. Its writer retries by itself, and the hold keeps its readings fresh. A StatefulSet's
+    /// controller retries ever more rarely, so it is woken through its pod.
     Retried {
         denied: bool,
     },
@@ -110,10 +111,7 @@ pub(super) struct Hold {
     /// Wake-ups lead to further denials while replicas disagree, so each waits longer than the one before.
     releases: u32,
     rest_until: Time,
-    /// The readings that its next verdict waits for.
-    awaited: Vec<Read>,
-    /// Once one of them has come the rest are urgent, or in a long queue it would be stale before they came.
-    priority: Priority,
+    awaited: Awaited,
 }
 
 /// A record is about the count that the ReplicaSet had when it was denied.
@@ -139,8 +137,7 @@ impl Hold {
             reviews: (Time::default(), 0),
             releases: 0,
             rest_until: Time::default(),
-            awaited: Vec::new(),
-            priority: Priority::Held,
+            awaited: Awaited::default(),
         }
     }
 
@@ -222,15 +219,23 @@ impl Hold {
                 self.due = cx.now;
                 if held { State::Held } else { State::Released }
             }
+            (state @ State::Retried { .. }, Event::Replied { result: Err(error), .. }) if !error.is_overtaken() => {
+                cx.complain("cannot wake a StatefulSet's controller", &error);
+                state
+            }
             (state, Event::Admitted { .. } | Event::Replied { .. }) => state,
-            (State::Retried { .. }, Event::Look) if !self.is_current(cx.evidence()) || self.is_abandoned(cx.now) => {
+            (State::Retried { .. }, Event::Look) if !self.is_current(cx.evidence()) || self.is_abandoned(cx) => {
                 State::Over
             }
             (State::Retried { denied }, Event::Look) => {
-                State::Retried { denied: self.rejudge(cx) != Outlook::Passes && denied }
+                let passes = self.rejudge(cx) == Outlook::Passes;
+                if passes {
+                    self.wake_stateful_set(cx);
+                }
+                State::Retried { denied: denied && !passes }
             }
             // Until then, it may be the cache that is behind.
-            (State::Unlabelled { .. }, Event::Look) if !self.is_current(cx.evidence()) && self.is_abandoned(cx.now) => {
+            (State::Unlabelled { .. }, Event::Look) if !self.is_current(cx.evidence()) && self.is_abandoned(cx) => {
                 State::Over
             }
             (State::Unlabelled { write_at }, Event::Look) if write_at <= cx.now => self.label(None, cx),
@@ -257,12 +262,26 @@ impl Hold {
         evidence.is_stored(id, &self.change.uid)
             && match self.change.write {
                 Write::Scale { from, .. } => evidence.workload(id).is_some_and(|workload| workload.replicas == from),
+                Write::DeletePod { .. } | Write::Evict => evidence.pod(id).is_some_and(|pod| !pod.terminating),
                 _ => true,
             }
     }
 
-    fn is_abandoned(&self, now: Time) -> bool {
-        self.asked.is_none_or(|asked| now >= asked + ABANDONED)
+    fn is_abandoned(&self, cx: &Context<'_>) -> bool {
+        let backoff = if matches!(self.change.write, Write::DeletePod { .. }) { cx.policy.max_hold } else { Duration::ZERO };
+        self.asked.is_none_or(|asked| cx.now >= asked + ABANDONED + backoff)
+    }
+
+    /// It goes on doing so, ever more rarely, until the pod has gone: the wake-up may fail, or be denied again.
+    fn wake_stateful_set(&mut self, cx: &mut Context<'_>) {
+        let Change { object, uid, write, .. } = &self.change;
+        let is_its_pod = cx.evidence().pod(object).is_some_and(|pod| pod.stateful_set.is_some());
+        if is_its_pod && matches!(write, Write::DeletePod { .. }) && cx.now >= self.rest_until {
+            let asker = Asker::Hold { object: object.clone(), serial: cx.outbox.serial(), review: None };
+            cx.call(asker, ApiCall::WakePod { pod: object.clone(), uid: uid.clone() }, cx.now + WRITE_TIMEOUT);
+            self.rest_until = cx.now + PATIENCE * (1 << self.releases.min(5));
+            self.releases += 1;
+        }
     }
 
     fn deny(&mut self, change: &Change, verdict: &Verdict, review: ReviewId, cx: &mut Context<'_>) -> State {
@@ -279,103 +298,4 @@ impl Hold {
         }
     }
 
-    /// The record that the cache shows beside the held label, if it is of this very write.
-    fn standing_record(&self, evidence: &Evidence) -> Option<HoldRecord> {
-        let stored = self.replica_set(evidence).filter(|it| it.held).and_then(record_of)?;
-        let new = self.record(evidence, stored.touched);
-        ((stored.from, stored.to) == (new.from, new.to)).then_some(stored)
-    }
-
-    fn record(&self, evidence: &Evidence, touched: Time) -> HoldRecord {
-        let replica_set = self.replica_set(evidence);
-        let (from, to) = match self.change.write {
-            Write::Scale { from, to } => (from, to),
-            _ => (replica_set.map_or(0, |it| it.workload.replicas), 0),
-        };
-        let stored = replica_set.and_then(record_of).filter(|stored| stored.from == from);
-        let owner = replica_set.and_then(|it| evidence.namespace(&self.change.object.namespace)?.owner_of(it));
-        let owner_generation = owner.map_or(0, |owner| owner.workload.generation);
-        HoldRecord { from, to, since: stored.map_or(self.since, |stored| stored.since), touched, owner_generation }
-    }
-
-    /// Puts the label on even if the write would pass by now. If it is on already, the same record changes nothing,
-    /// and so wakes nobody.
-    fn label(&mut self, review: Option<ReviewId>, cx: &mut Context<'_>) -> State {
-        let standing = self.standing_record(cx.evidence());
-        self.labelled = (review.is_some() && standing.is_none()).then_some(cx.now);
-        let record = standing.unwrap_or_else(|| self.record(cx.evidence(), cx.now));
-        self.write(true, Some(record), review, cx)
-    }
-
-    fn write(
-        &mut self,
-        held: bool,
-        record: Option<HoldRecord>,
-        review: Option<ReviewId>,
-        cx: &mut Context<'_>,
-    ) -> State {
-        let (object, serial) = (self.change.object.clone(), cx.outbox.serial());
-        let call = ApiCall::Label { object: object.clone(), uid: self.change.uid.clone(), held, record };
-        cx.call(Asker::Hold { object, serial, review }, call, cx.now + WRITE_TIMEOUT);
-        self.due = NEVER;
-        State::Writing { serial, held, review }
-    }
-
-    fn written(&mut self, held: bool, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) -> State {
-        let error = match result {
-            Ok(reply) => {
-                let version = if let ApiReply::Labelled { version } = reply { version } else { 0 };
-                let (object, serial) = (self.change.object.clone(), cx.outbox.serial());
-                let call = ApiCall::AwaitVersion { kind: Kind::ReplicaSet, version };
-                cx.call(Asker::Hold { object, serial, review: None }, call, cx.now + PATIENCE);
-                self.due = NEVER;
-                return State::CatchingUp { serial, held };
-            }
-            Err(error) => error,
-        };
-        (self.due, self.rest_until, self.labelled) = (cx.now, cx.now + PATIENCE, None);
-        if error.is_overtaken() {
-            return State::Released;
-        }
-        cx.complain("cannot label a held ReplicaSet, so its controller may not be woken", &error);
-        if held { State::Unlabelled { write_at: self.rest_until } } else { State::Released }
-    }
-
-    /// The labels are shared with other replicas, so what the cache shows of them counts for more than what was
-    /// written here.
-    fn follow_labels(&mut self, cx: &mut Context<'_>) -> State {
-        let (evidence, now) = (cx.evidence(), cx.now);
-        let Some(replica_set) = self.replica_set(evidence).filter(|it| it.held || it.hold.is_some()) else {
-            return State::Over;
-        };
-        let shown = if replica_set.held { State::Held } else { State::Released };
-        let (held, record) = match record_of(replica_set) {
-            Some(_) if !self.is_current(evidence) => return State::Over,
-            Some(stored) => {
-                if let Write::Scale { to, .. } = &mut self.change.write {
-                    *to = stored.to;
-                }
-                let (outlook, record) = (self.rejudge(cx), self.record(evidence, now));
-                let expiry = stored.touched + if replica_set.held { PROBE } else { ABANDONED };
-                let in_doubt = outlook == Outlook::Hardened || stored.owner_generation != record.owner_generation;
-                if now < expiry && (!replica_set.held || (outlook == Outlook::Denied && !in_doubt)) {
-                    self.due = self.due.min(expiry);
-                    return shown;
-                }
-                if outlook == Outlook::Passes && replica_set.held && now >= self.rest_until {
-                    cx.report(Report::Released { object: self.change.object.clone(), held_for: now.since(self.since) });
-                    self.rest_until = now + LOOK_GAP * (1 << self.releases.min(6));
-                    self.releases += 1;
-                    return self.write(false, Some(record), None, cx);
-                }
-                (false, replica_set.held.then_some(record))
-            }
-            None => (false, None),
-        };
-        if now < self.rest_until {
-            self.due = self.rest_until;
-            return shown;
-        }
-        self.write(held, record, None, cx)
-    }
 }

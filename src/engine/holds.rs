@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 
 use super::context::{Context, NEVER};
+use super::evictions::Evictions;
 use super::hold::{Event, Hold, record_of};
 use super::{ApiError, ApiReply, HoldStatus, ReviewId};
 use crate::evidence::{Kind, Name, ObjectId, Time};
 use crate::policy::{Change, Verdict, Write};
 
 #[derive(Default)]
-pub(super) struct Holds(BTreeMap<ObjectId, Hold>);
+pub(super) struct Holds {
+    all: BTreeMap<ObjectId, Hold>,
+    pub evictions: Evictions,
+}
 
 impl Holds {
     pub(super) fn due(&self) -> Time {
-        self.0.values().map(Hold::due).fold(NEVER, Time::min)
+        self.all.values().map(Hold::due).fold(NEVER, Time::min)
     }
 
     pub(super) fn active(&self) -> Vec<HoldStatus> {
-        self.0.values().filter_map(Hold::status).collect()
+        self.all.values().filter_map(Hold::status).collect()
     }
 
     /// Tells a change whether it has been denied before, here or by another replica.
@@ -28,15 +32,16 @@ impl Holds {
             Write::Scale { from, .. } => from == record.from,
             _ => true,
         });
-        let hold = self.0.get_mut(&change.object).filter(|hold| hold.is_about(change));
-        change.denied_since =
-            record.map(|record| record.since).into_iter().chain(hold.as_ref().map(|it| it.since())).min();
+        let hold = self.all.get_mut(&change.object).filter(|hold| hold.is_about(change));
+        let (evictions, own) = (self.evictions.denied_since(change, cx), hold.as_ref().map(|it| it.since()));
+        change.denied_since = [record.map(|record| record.since), own, evictions].into_iter().flatten().min();
+        change.cannot_catch = cx.probes.failure_for(change, cx.now);
         change.checked = hold.is_some_and(|hold| hold.is_asked_too_often(cx.now));
     }
 
     /// Whether this denial directly follows the one that put the held label on.
     pub(super) fn is_repeat(&mut self, change: &Change, now: Time) -> bool {
-        self.0.get_mut(&change.object).is_some_and(|hold| hold.is_about(change) && hold.was_just_labelled(now))
+        self.all.get_mut(&change.object).is_some_and(|hold| hold.is_about(change) && hold.was_just_labelled(now))
     }
 
     /// Returns whether the review has to wait for the ReplicaSet's label.
@@ -47,11 +52,11 @@ impl Holds {
         review: ReviewId,
         cx: &mut Context<'_>,
     ) -> bool {
-        if self.0.get(&change.object).is_some_and(|hold| !hold.is_about(change)) {
+        if self.all.get(&change.object).is_some_and(|hold| !hold.is_about(change)) {
             self.step(&change.object, Event::Replaced, cx);
         }
         let new = || Hold::new(change.clone(), change.denied_since.unwrap_or(cx.now));
-        let hold = self.0.entry(change.object.clone()).or_insert_with(new);
+        let hold = self.all.entry(change.object.clone()).or_insert_with(new);
         hold.step(Event::Denied { change, verdict, review }, cx);
         hold.is_labelling_for(review)
     }
@@ -71,17 +76,17 @@ impl Holds {
     }
 
     fn step(&mut self, object: &ObjectId, event: Event<'_>, cx: &mut Context<'_>) {
-        let Some(hold) = self.0.get_mut(object) else { return };
+        let Some(hold) = self.all.get_mut(object) else { return };
         hold.step(event, cx);
         if hold.is_over() {
-            self.0.remove(object);
+            self.all.remove(object);
         }
     }
 
     /// Looks at those that are due, and at all if the evidence has `changed`.
     pub(super) fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
         let mut ended = false;
-        self.0.retain(|_, hold| {
+        self.all.retain(|_, hold| {
             if changed || hold.due() <= cx.now {
                 hold.step(Event::Look, cx);
             }
@@ -93,10 +98,10 @@ impl Holds {
         }
         // Other replicas and earlier processes leave their holds on the ReplicaSets.
         for (id, replica_set) in cx.evidence().held() {
-            if !self.0.contains_key(id) {
+            if !self.all.contains_key(id) {
                 let mut hold = Hold::found(id, replica_set, cx.now);
                 hold.step(Event::Look, cx);
-                self.0.insert(id.clone(), hold);
+                self.all.insert(id.clone(), hold);
             }
         }
     }

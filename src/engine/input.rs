@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{ElbError, ElbReply, JobId, Ticket};
 use crate::evidence::{Evidence, Name, ObjectId, Read, Reservation, Time};
-use crate::policy::Change;
+use crate::policy::{CannotCatch, Change};
 
 /// The driver's own name for a review. No two in flight may share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,6 +71,11 @@ pub struct ApiError {
 impl ApiError {
     pub fn timed_out() -> Self {
         Self { code: None, message: Name::new_static("cannot reach the API server: it did not answer in time") }
+    }
+
+    pub(super) fn cannot_catch(&self) -> CannotCatch {
+        let lasting = matches!(self.code, Some(400..=407 | 409..=428));
+        CannotCatch { cause: self.message.clone(), lasting }
     }
 
     /// The object has changed or gone since it was seen.

@@ -124,11 +124,11 @@ impl Settings {
 }
 
 impl Answer {
-    /// What the engine has to be told of an answer from the cache. A hold on a scale-down needs no word: it ends when
-    /// the count changes.
+    /// What the engine has to be told of an answer from the cache. A hold on a scale-down or on a pod needs no word: it
+    /// ends when the count changes, or the pod goes.
     pub fn follow_up(&self) -> Option<Input> {
         let Change { object, uid, write, dry_run, mutating, .. } = &self.change;
-        let may_end_hold = !matches!(write, Write::Scale { .. } | Write::Delete) && !dry_run && !mutating;
+        let may_end_hold = !matches!(write, Write::Scale { .. } | Write::Delete) && !self.change.is_of_a_pod() && !dry_run && !mutating;
         may_end_hold.then(|| Input::Admitted { object: object.clone(), uid: uid.clone() })
     }
 }

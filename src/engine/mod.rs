@@ -1,9 +1,10 @@
-//! What strings the policy's answers together: reviews in flight, holds, bridges, reservations, and the choice of
-//! what to read next. It has no I/O, clock, lock or task, so the server and the simulation drive the same code.
+//! What strings the policy's answers together: reviews in flight, holds, bridges, catches, reservations, and the
+//! choice of what to read next. It has no I/O, clock, lock or task, so the server and the simulation drive the same
+//! code.
 //!
 //! ```text
 //!            ┌──────────────────────── Engine ────────────────────────┐
-//!  Input ──▶ │ review ──denied──▶ hold      bridge     audit, refresh │ ──▶ Effect
+//!  Input ──▶ │ review ──denied──▶ hold   bridge, catch audit, refresh │ ──▶ Effect
 //!            │   │ ╰──▶ reservation  │         │              │       │
 //!            │   ╰───────────────────┴────┬────┴──────────────╯       │
 //!            │                         readings                       │
@@ -16,12 +17,16 @@
 
 mod audit;
 mod bridge;
+mod catch;
 mod context;
 mod effect;
+mod evictions;
 mod hold;
 mod holds;
 mod input;
 mod judging;
+mod outlook;
+mod probes;
 mod readings;
 mod refresh;
 mod reservation;
@@ -36,18 +41,22 @@ use self::audit::Audit;
 pub use self::audit::AuditEntry;
 pub(crate) use self::audit::workload_of;
 use self::bridge::Bridges;
+use self::catch::Catches;
+pub use self::catch::CaughtStatus;
+pub(crate) use self::catch::unreadable;
 use self::context::{Asker, Context, NEVER, Outbox};
 pub use self::effect::{Answer, ApiCall, Effect, Flip, Report, Ticket};
 pub use self::hold::HoldStatus;
 use self::holds::Holds;
 pub use self::input::{ApiError, ApiReply, Input, ReviewId, View};
+use self::probes::Probes;
 pub use self::readings::{ElbCall, ElbError, ElbReply, JobId, Listener, Operation, Priority, Source, Status};
 pub(crate) use self::readings::{Rates, Readings};
 use self::refresh::Refresh;
 use self::reservation::Reservations;
 pub(crate) use self::reservation::with_reservation;
 use self::review::Review;
-use crate::evidence::{Fact, Time};
+use crate::evidence::{Evidence, Fact, Time};
 use crate::policy::Policy;
 
 /// However fast the cluster changes, holds, bridges and readings are looked after no more often than this.
@@ -76,6 +85,8 @@ pub struct Engine {
     reservations: Reservations,
     holds: Holds,
     bridges: Bridges,
+    catches: Catches,
+    probes: Probes,
     audit: Audit,
     refresh: Refresh,
     readings: Readings,
@@ -96,6 +107,8 @@ impl Engine {
             reservations: Reservations::default(),
             holds: Holds::default(),
             bridges: Bridges::default(),
+            catches: Catches::default(),
+            probes: Probes::default(),
             audit: Audit::default(),
             refresh: Refresh::default(),
             readings: Readings::new(Rates { rate: settings.aws_rate, burst: settings.aws_burst }, now),
@@ -125,7 +138,7 @@ impl Engine {
         let mut due = self.reviews.values().map(Review::due).fold(self.reservations.due(), Time::min);
         due = due.min(self.readings.due());
         if self.loaded {
-            let upkeep = [self.holds.due(), self.bridges.due(), self.audit.due(), self.refresh.due()];
+            let upkeep = [self.holds.due(), self.bridges.due(), self.catches.due(), self.audit.due(), self.refresh.due()];
             due = upkeep.into_iter().fold(due.min(self.look_at).min(self.forget_at), Time::min);
         }
         (due < NEVER).then_some(due)
@@ -134,6 +147,11 @@ impl Engine {
     /// The writes that are being denied now.
     pub fn holds(&self) -> Vec<HoldStatus> {
         self.holds.active()
+    }
+
+    /// Every pod that is caught now, by whichever replica.
+    pub fn caught(&self, evidence: &Evidence) -> Vec<CaughtStatus> {
+        self.catches.status(&self.policy, evidence)
     }
 
     /// What this replica would have held, refused, bridged or kept since it started.
@@ -148,7 +166,7 @@ impl Engine {
 
     fn take(&mut self, input: Input, cache: &View<'_>, now: Time) {
         let cx =
-            &mut Context { policy: &self.policy, cache, now, readings: &mut self.readings, outbox: &mut self.outbox };
+            &mut Context { policy: &self.policy, cache, now, readings: &mut self.readings, probes: &mut self.probes, outbox: &mut self.outbox };
         let mut changed = false;
         match input {
             Input::Review { id, changes, timeout } => {
@@ -166,6 +184,8 @@ impl Engine {
                     self.holds.replied(&object, serial, result, cx);
                 }
                 Asker::Bridge(service) => self.bridges.replied(&service, result, cx),
+                Asker::Catching(id) => self.reviews.get_mut(&id).into_iter().for_each(|it| it.caught(&result, now)),
+                Asker::Catch { owner, pod } => self.catches.replied(&owner, pod, result, cx),
                 Asker::Reservation => self.reservations.replied(result, cx),
             },
             Input::Elb { job, result } => {
@@ -184,7 +204,7 @@ impl Engine {
 
     fn advance(&mut self, cache: &View<'_>, now: Time) {
         let cx =
-            &mut Context { policy: &self.policy, cache, now, readings: &mut self.readings, outbox: &mut self.outbox };
+            &mut Context { policy: &self.policy, cache, now, readings: &mut self.readings, probes: &mut self.probes, outbox: &mut self.outbox };
         for (id, outcome) in self.reservations.advance(cx) {
             self.reviews.get_mut(&id).into_iter().for_each(|review| review.reserved(outcome.clone(), now));
         }
@@ -204,11 +224,13 @@ impl Engine {
             }
             self.holds.advance(changed, cx);
             self.bridges.advance(changed, cx);
+            self.catches.advance(changed, cx);
             self.audit.advance(changed, cx);
             self.refresh.advance(changed, cx);
             if self.forget_at <= now {
                 self.forget_at = now + FORGET_GAP;
                 cx.readings.forget_unbound(cache.evidence);
+                self.holds.evictions.forget(cx);
                 self.audit.forget_gone(cache.evidence);
                 cx.outbox.push(Effect::Learn(Fact::Tick(now)));
             }

@@ -126,9 +126,11 @@ fn read(request: Request, cx: &mut Context<'_>) -> State {
 fn still_needed(request: &Request, cx: &Context<'_>) -> Option<Reservation> {
     let Request { change, replicas, .. } = request;
     let Step::Ask { needs, .. } = judge(cx.policy, change, cx.cache, cx.now) else { return None };
-    let generation = cx.evidence().workload(&change.object)?.generation;
-    let reservation =
-        Reservation { uid: change.uid.clone(), generation, replicas: *replicas, until: cx.now + LIFETIME };
+    let (uid, generation) = match cx.evidence().pod(&change.object).filter(|_| change.is_of_a_pod()) {
+        Some(pod) => (pod.uid.to_string().into(), 0),
+        None => (change.uid.clone(), cx.evidence().workload(&change.object)?.generation),
+    };
+    let reservation = Reservation { uid, generation, replicas: *replicas, until: cx.now + LIFETIME };
     (needs == [Need::Reserve { replicas: *replicas }]).then_some(reservation)
 }
 

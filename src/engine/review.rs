@@ -1,26 +1,30 @@
 //! A write that is waiting for its answer.
 //!
 //! ```text
-//! Judging ──a ReplicaSet is denied──▶ Labelling ──stored, failed or out of time──▶ Answered
-//!  │  ▲ ╰──────────────────────────────anything else─────────────────────────────────▲
-//!  ╰──╯ the write's next change
+//!  ╭──it failed──╮
+//!  ▼             │
+//! Judging ──▶ Catching ──the pods are caught, or could be──────────────────────────▶ Answered
+//!  │ ▲ ├──a ReplicaSet is denied──▶ Labelling ──stored, failed or out of time─────────▲
+//!  │ │ ╰──anything else───────────────────────────────────────────────────────────────╯
+//!  ╰─╯ the write's next change
 //! ```
+
+mod inquiry;
 
 use std::time::Duration;
 
+use self::inquiry::Inquiry;
 use super::audit::{Audit, workload_of};
 use super::context::{Asker, Context, NEVER};
 use super::holds::Holds;
-use super::judging::{Judging, Progress, judge};
-use super::reservation::{Request, Reservations};
-use super::{Answer, ApiCall, ApiError, ApiReply, Effect, Flip, Priority, ReviewId, Status};
-use crate::evidence::{Mode, Name, Read, Time};
-use crate::policy::{Action, Change, Need, Verdict, Waiver, Write};
+use super::judging::Progress;
+use super::reservation::Reservations;
+use super::{Answer, ApiCall, ApiError, ApiReply, Effect, ReviewId};
+use crate::evidence::{Mode, Time};
+use crate::policy::{Action, Change, Need, Write};
 
 /// A controller's worker is tied up for as long as its write waits.
 const LONGEST_READ: Duration = Duration::from_secs(5);
-/// How long a write waits for a reading whose last attempt failed.
-const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(750);
 
 pub(super) struct Review {
     id: ReviewId,
@@ -39,21 +43,15 @@ struct Deadlines {
 
 enum State {
     Judging(Box<Inquiry>),
+    /// A catch is answered only once its pods have been patched. For a scale-down, a dry run of that has to do.
+    Catching {
+        answer: Box<Answer>,
+        calls: usize,
+        failure: Option<ApiError>,
+    },
     /// Its controller may never ask again, so the denial waits until the label that will wake it is stored.
     Labelling(Box<Answer>),
     Answered,
-}
-
-/// The changes of a write, judged one after another.
-struct Inquiry {
-    current: Judging,
-    /// A flip comes first in a write and is judged last, so that a write that is denied gets no bridge.
-    remaining: Vec<Change>,
-    worst: Option<Answer>,
-    dry_run: bool,
-    /// The needs of the current change that wait for the API server, or for a reading that failed before.
-    asked: Vec<(Need, Progress)>,
-    retrying_until: Option<Time>,
 }
 
 impl Review {
@@ -72,15 +70,7 @@ impl Review {
             needs: cx.now + timeout.mul_f64(0.8),
             label: cx.now + timeout.mul_f64(0.9),
         };
-        let inquiry = Inquiry {
-            dry_run: change.dry_run,
-            current: Judging::new(change),
-            remaining: changes,
-            worst: None,
-            asked: Vec::new(),
-            retrying_until: None,
-        };
-        Some(Self { id, deadlines, due: cx.now, state: State::Judging(Box::new(inquiry)) })
+        Some(Self { id, deadlines, due: cx.now, state: State::Judging(Inquiry::new(change, changes)) })
     }
 
     pub(super) fn due(&self) -> Time {
@@ -120,6 +110,14 @@ impl Review {
         }
     }
 
+    /// One of the calls of a catch has ended.
+    pub(super) fn caught(&mut self, result: &Result<ApiReply, ApiError>, now: Time) {
+        if let State::Catching { calls, failure, .. } = &mut self.state {
+            (*calls, *failure) = (calls.saturating_sub(1), failure.take().or(result.clone().err()));
+            self.due = if *calls == 0 { now } else { self.due };
+        }
+    }
+
     /// The label has been stored, or could not be.
     pub(super) fn labelled(&mut self, now: Time) {
         self.due = now;
@@ -135,17 +133,52 @@ impl Review {
         (self.state, self.due) = match std::mem::replace(&mut self.state, State::Answered) {
             State::Judging(mut inquiry) => match inquiry.run(self.id, self.deadlines, reservations, holds, cx) {
                 Err(due) => (State::Judging(inquiry), due),
-                Ok(mut answer) => {
-                    if self.follow_up(&mut answer, holds, audit, cx) {
-                        (State::Labelling(Box::new(answer)), self.deadlines.label)
-                    } else {
-                        self.answer(Box::new(answer), cx)
+                Ok(mut answer) => match self.catch(&mut answer, cx) {
+                    0 => self.conclude(Box::new(answer), holds, audit, cx),
+                    calls => (State::Catching { answer: Box::new(answer), calls, failure: None }, self.deadlines.label),
+                },
+            },
+            State::Catching { answer, calls, failure } => {
+                let failure = failure.or((calls > 0).then(ApiError::timed_out));
+                if matches!(answer.change.write, Write::Scale { .. }) {
+                    cx.probes.record(&answer.change.object.namespace, failure.as_ref(), cx.now);
+                }
+                match failure {
+                    None => self.conclude(answer, holds, audit, cx),
+                    Some(error) => {
+                        if !error.is_overtaken() {
+                            cx.complain("cannot catch a pod", &error);
+                        }
+                        let change = Change { cannot_catch: Some(error.cannot_catch()), ..answer.change };
+                        (State::Judging(Inquiry::new(change, Vec::new())), cx.now)
                     }
                 }
-            },
+            }
             State::Labelling(answer) => self.answer(answer, cx),
             State::Answered => (State::Answered, NEVER),
         };
+    }
+
+    /// Makes the calls that a catch takes, and returns how many they are.
+    fn catch(&self, answer: &mut Answer, cx: &mut Context<'_>) -> usize {
+        let Answer { change, verdict, repeat } = answer;
+        let probes = matches!(change.write, Write::Scale { .. });
+        if !verdict.is_a_catch() || if probes { cx.probes.has_passed(change, cx.now) } else { change.dry_run } {
+            return 0;
+        }
+        let catches = cx.policy.catches(change, verdict.reason, cx.evidence(), cx.now);
+        let (calls, call) = (catches.len(), if probes { ApiCall::Probe } else { ApiCall::Catch });
+        catches.into_iter().for_each(|it| cx.call(Asker::Catching(self.id), call(Box::new(it)), self.deadlines.label));
+        *repeat = calls == 0 && change.is_of_a_pod();
+        calls
+    }
+
+    fn conclude(&self, mut answer: Box<Answer>, holds: &mut Holds, audit: &mut Audit, cx: &mut Context<'_>) -> (State, Time) {
+        if self.follow_up(&mut answer, holds, audit, cx) {
+            (State::Labelling(answer), self.deadlines.label)
+        } else {
+            self.answer(answer, cx)
+        }
     }
 
     fn answer(&self, answer: Box<Answer>, cx: &mut Context<'_>) -> (State, Time) {
@@ -164,6 +197,7 @@ impl Review {
         if verdict.mode == Mode::Audit && verdict.action > Action::Warn {
             audit.record(&workload, change, verdict, cx.now);
         }
+        holds.evictions.answered(change, verdict, cx);
         if !verdict.is_denial() {
             holds.admitted(&change.object, &change.uid, cx);
             return false;
@@ -173,119 +207,3 @@ impl Review {
     }
 }
 
-impl Inquiry {
-    /// The answer, or when to go on at the latest.
-    fn run(
-        &mut self,
-        id: ReviewId,
-        deadlines: Deadlines,
-        reservations: &mut Reservations,
-        holds: &mut Holds,
-        cx: &mut Context<'_>,
-    ) -> Result<Answer, Time> {
-        loop {
-            let verdict = self.judge_current(id, deadlines, reservations, cx)?;
-            if let Some(error) = self.current.failure.take() {
-                cx.complain("cannot check a write against the API server", &error);
-            }
-            let change = Change { dry_run: self.dry_run, ..self.current.change.clone() };
-            let worst = match self.worst.take() {
-                Some(worst) if worst.verdict.rank() >= verdict.rank() => worst,
-                _ => Answer { change, verdict, repeat: false },
-            };
-            let Some(mut next) = self.remaining.pop() else { return Ok(worst) };
-            next.dry_run |= worst.verdict.is_denial();
-            holds.recall(&mut next, cx);
-            (self.current, self.worst, self.retrying_until) = (Judging::new(next), Some(worst), None);
-        }
-    }
-
-    fn judge_current(
-        &mut self,
-        id: ReviewId,
-        deadlines: Deadlines,
-        reservations: &mut Reservations,
-        cx: &mut Context<'_>,
-    ) -> Result<Verdict, Time> {
-        let Self { current, asked, retrying_until, .. } = self;
-        let verdict = current.run(cx.policy, cx.cache, cx.now, |need, change| {
-            let call = match need {
-                Need::Read { read, since } => {
-                    return await_reading(read, *since, change, deadlines, retrying_until, cx);
-                }
-                _ if let Some(at) = asked.iter().position(|(asked, _)| asked == need) => {
-                    return match asked[at].1 {
-                        Progress::Pending if cx.now < deadlines.needs => Progress::Pending,
-                        Progress::Pending => Progress::Failed(ApiError::timed_out()),
-                        _ => asked.swap_remove(at).1,
-                    };
-                }
-                _ if cx.now >= deadlines.needs => return Progress::Failed(ApiError::timed_out()),
-                Need::Confirm(object) => Some(ApiCall::Confirm(object.clone())),
-                Need::ConfirmBridge(service) => Some(ApiCall::ConfirmBridge(service.clone())),
-                Need::Bridge { pods } => match flip(change, pods, cx) {
-                    Some(flip) => Some(ApiCall::BuildBridge(Box::new(flip))),
-                    None => return Progress::Overtaken,
-                },
-                Need::Reserve { replicas } => {
-                    let (change, replicas) = (change.clone(), *replicas);
-                    reservations.ask(Request { review: id, change, replicas, by: deadlines.needs }, cx);
-                    None
-                }
-            };
-            call.into_iter().for_each(|call| cx.call(Asker::Review(id, need.clone()), call, deadlines.needs));
-            asked.push((need.clone(), Progress::Pending));
-            Progress::Pending
-        });
-        verdict.ok_or_else(|| {
-            let limits = [retrying_until.unwrap_or(NEVER), deadlines.readings, deadlines.needs];
-            limits.into_iter().filter(|limit| cx.now < *limit).min().unwrap_or(cx.now)
-        })
-    }
-}
-
-/// A reading that does not come in time is still taken, for the writer's next try.
-fn await_reading(
-    read: &Read,
-    since: Time,
-    change: &Change,
-    deadlines: Deadlines,
-    retrying_until: &mut Option<Time>,
-    cx: &mut Context<'_>,
-) -> Progress {
-    match cx.urge(read, Priority::Urgent, since) {
-        Status::Done => Progress::Met,
-        Status::Failed => Progress::Unreadable,
-        Status::Retrying => {
-            let until = *retrying_until.get_or_insert(deadlines.readings.min(cx.now + PATIENCE_AFTER_FAILURE));
-            if cx.now < until { Progress::Pending } else { Progress::Unreadable }
-        }
-        Status::Pending if cx.now < deadlines.readings => Progress::Pending,
-        // The guard's own queue says nothing about AWS, so it is no ground for judging on readiness.
-        Status::Pending if waits_for_readings(change, cx) => Progress::Late,
-        Status::Pending => Progress::Unreadable,
-    }
-}
-
-/// A flip that lacks a reading is bridged, which is safe whatever the reading would have shown. A write whose denial
-/// would be waived has nothing to wait for either, but one that has run out of `--max-hold` is owed its warning.
-fn waits_for_readings(change: &Change, cx: &Context<'_>) -> bool {
-    let verdict = judge(cx.policy, change, cx.cache, cx.now).into_verdict();
-    !matches!(change.write, Write::Selector { .. })
-        && (verdict.action.denies() || matches!(verdict.waiver, Some(Waiver::MaxHold(_))))
-}
-
-fn flip(change: &Change, pods: &[Name], cx: &Context<'_>) -> Option<Flip> {
-    let (evidence, id) = (cx.evidence(), &change.object);
-    let (namespace, Write::Selector { new, .. }) = (evidence.namespace(&id.namespace)?, &change.write) else {
-        return None;
-    };
-    Some(Flip {
-        id: id.clone(),
-        service: evidence.service(id)?.clone(),
-        selector: new.clone(),
-        ports: change.ports.clone(),
-        pods: pods.iter().filter_map(|name| namespace.pod(name)).cloned().collect(),
-        at: cx.now,
-    })
-}

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{
-    Binding, Bridge, Canary, Grant, Kind, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet, Reservation,
+    Binding, Bridge, Budget, Canary, Follows, Grant, Kind, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet, Reservation,
     Route, Service, Stamp, Subsets, Target, TargetDescription, Time,
 };
 
@@ -39,7 +39,7 @@ impl ObjectId {
     /// The Service or workload whose pods this stands for, if it does not name one object.
     pub fn pods_of(&self) -> Option<Self> {
         let (kind, name) = self.name.split_once('/').filter(|_| self.kind == Kind::Pod)?;
-        Some(Self::new(Kind::ALL.into_iter().find(|it| it.as_str() == kind)?, self.namespace.clone(), name))
+        Some(Self::new(Kind::watched().find(|it| it.as_str() == kind)?, self.namespace.clone(), name))
     }
 
     pub fn its_namespace(&self) -> Self {
@@ -74,6 +74,12 @@ pub enum Object {
         instance: Option<Name>,
     },
     Grant(Grant),
+    Budget(Budget),
+    FollowingBridge(Bridge, Follows),
+    /// A node that is cordoned, or tainted for removal.
+    DrainingNode {
+        instance: Option<Name>,
+    },
 }
 
 #[derive(Clone, Debug)]

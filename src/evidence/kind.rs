@@ -70,6 +70,8 @@ kinds! {
     AutoModeBinding "TargetGroupBinding",
     Node "Node",
     ReferenceGrant "ReferenceGrant",
+    StatefulSet "StatefulSet",
+    Budget "PodDisruptionBudget",
 }
 
 impl Kind {
@@ -84,11 +86,22 @@ impl Kind {
         !Self::ALL.contains(&self)
     }
 
+    /// The chart grants the right to list it only together with catching.
+    pub(crate) fn is_for_catching(self) -> bool {
+        matches!(self, Self::StatefulSet | Self::Budget)
+    }
+
+    /// Whether it has replicas that the guard judges, and a Scale.
+    pub(crate) fn is_scalable(self) -> bool {
+        matches!(self, Self::ReplicaSet | Self::Deployment | Self::Rollout | Self::StatefulSet)
+    }
+
     /// As one would type it to kubectl.
     pub fn short(self) -> String {
         match self {
             Self::ReplicaSet => "rs".into(),
             Self::Deployment => "deploy".into(),
+            Self::StatefulSet => "sts".into(),
             Self::Service => "svc".into(),
             Self::AutoModeBinding => "targetgroupbinding.eks.amazonaws.com".into(),
             _ => self.as_str().to_ascii_lowercase(),

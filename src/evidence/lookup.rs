@@ -1,7 +1,7 @@
 //! Questions that the rest of the guard asks of the evidence.
 
 use super::{
-    Backend, BackendId, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, ReplicaSet, Route, Service, Settings,
+    Backend, BackendId, Caught, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, ReplicaSet, Route, Service, Settings,
     Time, Timing, Workload,
 };
 
@@ -30,7 +30,11 @@ impl Evidence {
         self.namespace(&id.namespace)?.replica_set(&id.name)
     }
 
-    /// A ReplicaSet, Deployment, Rollout or Experiment.
+    pub(crate) fn pod(&self, id: &ObjectId) -> Option<&Pod> {
+        self.namespace(&id.namespace)?.pod(&id.name)
+    }
+
+    /// A ReplicaSet, Deployment, Rollout, Experiment or StatefulSet.
     pub fn workload(&self, id: &ObjectId) -> Option<&Workload> {
         match id.kind {
             Kind::ReplicaSet => Some(&self.replica_set(id)?.workload),
@@ -99,6 +103,28 @@ impl Evidence {
         if workload.deleting { 0 } else { pending.map(|it| it.replicas).fold(workload.replicas, u32::min) }
     }
 
+    /// Whether its eviction was admitted, and may not be in the cache yet.
+    pub(crate) fn is_evicted(&self, pod: &Pod, now: Time) -> bool {
+        self.evicted.get(&pod.uid).is_some_and(|until| now < *until)
+    }
+
+    /// Whether its node is cordoned, or tainted for removal.
+    pub(crate) fn is_being_drained(&self, pod: &Pod) -> bool {
+        pod.node.as_deref().is_some_and(|node| self.draining.contains(node))
+    }
+
+    /// The caught pods that are not being deleted.
+    pub(crate) fn caught(&self) -> impl Iterator<Item = (&ObjectId, &Pod)> {
+        self.caught.iter().filter_map(|id| Some((id, self.pod(id)?)))
+    }
+
+    /// Those of one owner, by its UID.
+    pub(crate) fn caught_under<'a>(&'a self, namespace: &'a Name, owner: &'a Name) -> impl Iterator<Item = &'a Pod> {
+        let near = self.caught.range(ObjectId::every(Kind::Pod, namespace)..).take_while(|id| id.namespace == *namespace);
+        let is_its = |caught: &Caught| caught.owner.as_ref().is_some_and(|it| it.uid == *owner);
+        near.filter_map(|id| self.pod(id)).filter(move |pod| pod.caught.as_deref().is_some_and(is_its))
+    }
+
     /// The target groups whose rules are unread since an edit, disagree with a route, or have revisions pending.
     pub fn restless(&self) -> impl Iterator<Item = &Backend> {
         self.restless.iter().filter_map(|id| self.backend(id))
@@ -134,6 +160,7 @@ impl Evidence {
             Kind::Namespace => self.namespace_settings(&id.name).is_some(),
             Kind::Pod => namespace.is_some_and(|namespace| namespace.pod(&id.name).is_some()),
             Kind::Canary => namespace.is_some_and(|namespace| namespace.canaries.contains_key(&id.name)),
+            Kind::Budget => namespace.is_some_and(|namespace| namespace.budgets.contains_key(&id.name)),
             Kind::EndpointSlice => namespace.is_some_and(|namespace| namespace.bridges.contains_key(&id.name)),
             Kind::DestinationRule => self.subset_hosts.contains_key(id),
             Kind::Node => self.nodes.contains_key(&id.name),
@@ -142,8 +169,12 @@ impl Evidence {
         }
     }
 
-    /// Whether this very object is stored. For the kinds whose UID is not kept, its name has to do.
+    /// Whether this very object is stored. For the kinds whose UID is not kept, its name has to do, as it
+    /// does for an eviction, which gives none.
     pub(crate) fn is_stored(&self, id: &ObjectId, uid: &Name) -> bool {
+        if id.kind == Kind::Pod {
+            return self.pod(id).is_some_and(|pod| uid.is_empty() || pod.uid == uid.as_str().into());
+        }
         self.uid(id).map_or_else(|| self.has(id), |stored| stored == uid)
     }
 

@@ -2,6 +2,8 @@
 
 mod attachment;
 mod backend;
+mod budget;
+mod catch;
 mod endpoints;
 mod fact;
 mod index;
@@ -29,6 +31,8 @@ use std::net::IpAddr;
 use self::attachment::Attachment;
 pub use self::attachment::Grant;
 pub use self::backend::{Backend, BackendId, BackendRef, Ended, Group, Router};
+pub use self::budget::{Budget, Requirement};
+pub use self::catch::{CatchCause, CatchRecord, Caught};
 pub use self::endpoints::{Endpoints, Linger, Member};
 pub use self::fact::{Fact, Object, ObjectId};
 use self::index::{HashMap, Index};
@@ -40,13 +44,13 @@ pub use self::pod_name::PodName;
 pub use self::reading::{Aspect, Health, LiveRule, Read, Stamp, Target, TargetDescription, Targets};
 pub use self::route::{Binding, Destination, Parent, Role, Route, Rule, Stack, Upstream, group_name};
 use self::routing::Routing;
-pub use self::service::{Bridge, BridgedPod, Departed, Departure, Port, Service, ServicePort, Subsets};
+pub use self::service::{Bridge, BridgedPod, Departed, Departure, Follows, Port, Service, ServicePort, Subsets};
 pub use self::settings::{KEY_PREFIX, Mode, NamespaceInfo, Settings, Values};
 pub use self::timeline::{Lag, Live, Shares, Timeline};
 pub use self::uid::PodUid;
 pub use self::units::{Amount, Share, Time, Timing};
 pub use self::workload::{
-    Canary, HoldRecord, Owner, OwnerRef, Pod, ReplicaSet, Reservation, Rollout, Stage, Strategy, Workload,
+    Canary, HoldRecord, Owner, OwnerRef, Pod, ReplicaSet, Reservation, Rollout, Stage, StatefulSet, Strategy, Workload,
 };
 #[allow(deprecated)]
 pub use crate::compat::{Lane, Roster};
@@ -78,15 +82,20 @@ pub struct Evidence {
     attachment: Attachment,
     /// The EC2 instance of each node. Empty if the guard cannot list nodes.
     nodes: HashMap<Name, Option<Name>>,
+    /// The nodes that are cordoned, or tainted for removal.
+    draining: BTreeSet<Name>,
     /// DestinationRules by the Service that they divide, and the way back.
     subsets: Index<ObjectId, (ObjectId, Subsets)>,
     subset_hosts: HashMap<ObjectId, ObjectId>,
     /// Targets that are not the address of a selected pod, and the groups that have or lately had them.
     strays: Index<IpAddr, BackendId>,
     reservations: Index<Name, Reservation>,
+    /// Until when each pod counts as evicted without being seen to go.
+    evicted: HashMap<PodUid, Time>,
     /// Groups whose rules may be worth reading again.
     restless: BTreeSet<BackendId>,
     held: BTreeSet<ObjectId>,
+    caught: BTreeSet<ObjectId>,
     sidecars: HashMap<PodUid, ObjectId>,
 }
 
@@ -100,7 +109,7 @@ impl Evidence {
             Fact::Stored { id, object, at, missed } => {
                 let flips = matches!(&object, Object::Service(new) if self.service(&id).is_some_and(|old| old.selector != new.selector));
                 let before = flips.then(|| self.addresses(&id, at));
-                if let Object::Bridge(bridge) = &object {
+                if let Object::Bridge(bridge) | Object::FollowingBridge(bridge, _) = &object {
                     self.cancel_deregistration(&id, bridge);
                 }
                 self.store(&id, object, at, missed);
@@ -138,7 +147,12 @@ impl Evidence {
                     Aspect::Health => group.health_error = Some(cause),
                 }
             }
-            Fact::Reserved(reservation) => self.reservations.insert(reservation.uid.clone(), reservation),
+            Fact::Reserved(reservation) => {
+                if reservation.replicas == 0 {
+                    self.evicted.insert(reservation.uid.as_str().into(), reservation.until);
+                }
+                self.reservations.insert(reservation.uid.clone(), reservation);
+            }
             Fact::Tick(now) => self.forget(now),
         }
     }
@@ -156,6 +170,11 @@ impl Evidence {
                 if pod.has_sidecar {
                     self.sidecars.insert(pod.uid.clone(), id.clone());
                 }
+                if pod.caught.as_ref().is_some_and(|caught| !caught.deleting) {
+                    self.caught.insert(id.clone());
+                } else {
+                    self.caught.remove(id);
+                }
                 namespace.put_pod(pod, at, missed.is_some());
             }
             Object::ReplicaSet(replica_set) => {
@@ -168,7 +187,15 @@ impl Evidence {
             }
             Object::Owner(owner) => namespace.put_owner(id, owner),
             Object::Canary(canary) => drop(namespace.canaries.insert(id.name.clone(), canary)),
-            Object::Bridge(bridge) => drop(namespace.bridges.insert(id.name.clone(), bridge)),
+            Object::Budget(budget) => drop(namespace.budgets.insert(id.name.clone(), budget)),
+            Object::Bridge(bridge) => {
+                namespace.follows.remove(&id.name);
+                namespace.bridges.insert(id.name.clone(), bridge);
+            }
+            Object::FollowingBridge(bridge, follows) => {
+                namespace.follows.insert(id.name.clone(), follows);
+                namespace.bridges.insert(id.name.clone(), bridge);
+            }
             Object::Service(mut service) => {
                 let route = service.route.take().map(|route| *route);
                 // The bridge of a flip that no watch saw may have gone only a moment ago.
@@ -190,7 +217,14 @@ impl Evidence {
             }
             Object::Subsets(subsets) => self.set_subsets(id, Some(subsets), at, recently_missed),
             Object::Binding(binding) => self.set_binding(id, Some(binding), at, missed.is_none()),
-            Object::Node { instance } => drop(self.nodes.insert(id.name.clone(), instance)),
+            Object::Node { instance } => {
+                self.draining.remove(&id.name);
+                self.nodes.insert(id.name.clone(), instance);
+            }
+            Object::DrainingNode { instance } => {
+                self.draining.insert(id.name.clone());
+                self.nodes.insert(id.name.clone(), instance);
+            }
             Object::Grant(grant) => self.set_grant(id, Some(grant), at),
         }
     }
@@ -200,17 +234,20 @@ impl Evidence {
         match id.kind {
             Kind::Namespace => namespace.info = None,
             Kind::Pod => {
-                drop(namespace.take_pod(&id.name.as_str().into()).and_then(|pod| self.sidecars.remove(&pod.uid)))
+                self.caught.remove(id);
+                namespace.take_pod(&id.name.as_str().into()).and_then(|pod| self.sidecars.remove(&pod.uid));
             }
             Kind::ReplicaSet => {
                 self.held.remove(id);
                 namespace.set_replica_set(&id.name, None);
             }
-            Kind::Deployment | Kind::Rollout | Kind::Experiment => {
+            Kind::Deployment | Kind::Rollout | Kind::Experiment | Kind::StatefulSet => {
                 namespace.owners.entry(id.kind).or_default().remove(&id.name);
             }
             Kind::Canary => drop(namespace.canaries.remove(&id.name)),
+            Kind::Budget => drop(namespace.budgets.remove(&id.name)),
             Kind::EndpointSlice => {
+                namespace.follows.remove(&id.name);
                 if let Some(bridge) = namespace.bridges.remove(&id.name) {
                     let uids = bridge.pods.into_iter().map(|pod| pod.uid).collect();
                     namespace.depart(&bridge.service, Departed::Bridged(uids), at);
@@ -226,7 +263,10 @@ impl Evidence {
             }
             Kind::DestinationRule => self.set_subsets(id, None, at, None),
             Kind::Binding | Kind::AutoModeBinding => self.set_binding(id, None, at, true),
-            Kind::Node => drop(self.nodes.remove(&id.name)),
+            Kind::Node => {
+ self.draining.remove(&id.name);
+ self.nodes.remove(&id.name);
+}
             Kind::ReferenceGrant => self.set_grant(id, None, at),
         }
     }
@@ -256,6 +296,7 @@ impl Evidence {
         let memory = self.timing.memory();
         self.forget_routing(now);
         self.reservations.retain(|_, reservation| now < reservation.until);
+        self.evicted.retain(|_, until| now < *until);
         self.namespaces.retain(|_, namespace| {
             namespace.forget(now, memory);
             !namespace.is_empty()

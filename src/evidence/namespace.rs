@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use super::index::{HashMap, Index};
 use super::{
-    Bridge, Canary, Departed, Departure, Kind, Label, Labels, Name, NamespaceInfo, ObjectId, Owner, Pod, PodName,
-    PodUid, ReplicaSet, Rollout, Service, Time,
+    Bridge, Budget, Canary, Departed, Departure, Follows, Kind, Label, Labels, Name, NamespaceInfo, ObjectId, Owner, OwnerRef, Pod, PodName,
+    PodUid, ReplicaSet, Rollout, Service, Time, Workload,
 };
 
 /// A selector that flaps would otherwise add departures without end.
@@ -25,14 +25,18 @@ pub struct Namespace {
     pods_by_labels: Index<Labels, Arc<Pod>>,
     label_sets: Index<Label, Labels>,
     pods_by_replica_set: Index<Name, Arc<Pod>>,
+    pods_by_stateful_set: Index<Name, Arc<Pod>>,
     replica_sets: HashMap<Name, Box<ReplicaSet>>,
     replica_sets_by_owner: Index<Name, Name>,
     pub(super) owners: BTreeMap<Kind, HashMap<Name, Owner>>,
     pub(super) canaries: HashMap<Name, Canary>,
+    pub(super) budgets: BTreeMap<Name, Budget>,
     services: HashMap<Name, Box<Service>>,
     /// Each Service is filed under the one pair of its selector that was least used when it came.
     services_by_label: Index<Label, Name>,
     pub(super) bridges: BTreeMap<Name, Bridge>,
+    /// By slice.
+    pub(super) follows: BTreeMap<Name, Follows>,
     departures: Index<Name, Departure>,
     /// Services and timer-only routes that were edited while no watch was running, and when they last were.
     pub(super) unseen_edits: BTreeMap<ObjectId, Time>,
@@ -75,6 +79,10 @@ impl Namespace {
         self.pods_by_replica_set.get(replica_set).iter().map(Arc::as_ref)
     }
 
+    pub(crate) fn pods_of_stateful_set(&self, name: &str) -> impl Iterator<Item = &Pod> {
+        self.pods_by_stateful_set.get(name).iter().map(Arc::as_ref)
+    }
+
     pub fn pods_selected_by<'a>(&'a self, selector: &Labels) -> impl Iterator<Item = &'a Pod> {
         let fewest = selector.iter().map(|pair| self.label_sets.get(pair)).min_by_key(|sets| sets.len());
         let sets = fewest.unwrap_or_default().iter().filter(|labels| selector.selects(labels));
@@ -104,8 +112,25 @@ impl Namespace {
 
     /// A ReplicaSet's owner, unless that is gone or another object has taken its name.
     pub fn owner_of(&self, replica_set: &ReplicaSet) -> Option<&Owner> {
-        let reference = replica_set.owner.as_ref()?;
+        self.referred_to(replica_set.owner.as_ref()?)
+    }
+
+    pub(crate) fn referred_to(&self, reference: &OwnerRef) -> Option<&Owner> {
         self.owner(reference.kind, &reference.name).filter(|owner| owner.workload.uid == reference.uid)
+    }
+
+    /// The owner of a caught pod or of a pod's ReplicaSet, or that ReplicaSet if it has none.
+    pub(crate) fn workload_of<'a>(&'a self, pod: &'a Pod) -> Option<(Kind, &'a Name, &'a Workload)> {
+        let resolve = |it: &'a OwnerRef| Some((it.kind, &it.name, &self.referred_to(it)?.workload));
+        if let Some(caught) = &pod.caught {
+            return resolve(caught.owner.as_ref()?);
+        }
+        let (name, replica_set) = self.named_replica_set(pod.replica_set.as_ref()?)?;
+        replica_set.owner.as_ref().and_then(resolve).or(Some((Kind::ReplicaSet, name, &replica_set.workload)))
+    }
+
+    pub(crate) fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
+        self.budgets.values().filter(|budget| budget.covers(&pod.labels))
     }
 
     /// The Rollout that names a Service and is not being deleted.
@@ -119,7 +144,7 @@ impl Namespace {
     /// Every Deployment and Rollout that is not being deleted.
     pub(crate) fn living_owners(&self) -> impl Iterator<Item = (Kind, &Name, &Owner)> {
         let all = self.owners.iter().flat_map(|(kind, owners)| owners.iter().map(|(name, owner)| (*kind, name, owner)));
-        all.filter(|(kind, _, owner)| *kind != Kind::Experiment && !owner.workload.deleting)
+        all.filter(|(kind, _, owner)| matches!(kind, Kind::Deployment | Kind::Rollout) && !owner.workload.deleting)
     }
 
     pub fn canaries(&self) -> impl Iterator<Item = (&Name, &Canary)> {
@@ -142,6 +167,13 @@ impl Namespace {
     /// The slices of one Service's bridge.
     pub fn bridges_of(&self, service: &Name) -> impl Iterator<Item = (&Name, &Bridge)> {
         self.bridges().filter(move |(_, slice)| slice.service == *service)
+    }
+
+    /// What those of a Service's slices record that follow a selector.
+    pub(crate) fn followed_by<'a>(&'a self, service: &Name) -> impl Iterator<Item = &'a Follows> + use<'a> {
+        let service = service.clone();
+        let is_its = move |name: &Name| self.bridges.get(name).is_some_and(|slice| slice.service == service);
+        self.follows.iter().filter(move |(name, _)| is_its(name)).map(|(_, follows)| follows)
     }
 
     pub fn departures(&self, service: &str) -> &[Departure] {
@@ -181,6 +213,7 @@ impl Namespace {
             Kind::Pod => self.pods.iter().map(|pod| pod.0.name.to_name()).collect(),
             Kind::ReplicaSet => self.replica_sets.keys().cloned().collect(),
             Kind::Canary => self.canaries.keys().cloned().collect(),
+            Kind::Budget => self.budgets.keys().cloned().collect(),
             Kind::Service => self.services.keys().cloned().collect(),
             Kind::EndpointSlice => self.bridges.keys().cloned().collect(),
             _ => self.owners.get(&kind).into_iter().flat_map(HashMap::keys).cloned().collect(),
@@ -230,6 +263,9 @@ impl Namespace {
         if let Some(replica_set) = &pod.replica_set {
             self.pods_by_replica_set.push(Name::clone(replica_set), pod.clone());
         }
+        if let Some(stateful_set) = &pod.stateful_set {
+            self.pods_by_stateful_set.push(Name::clone(stateful_set), pod.clone());
+        }
         self.pods_by_labels.push(pod.labels.clone(), pod.clone());
         self.pods.insert(ByName(pod));
     }
@@ -238,6 +274,9 @@ impl Namespace {
         let ByName(pod) = self.pods.take(name)?;
         if let Some(replica_set) = &pod.replica_set {
             self.pods_by_replica_set.remove(replica_set, |other| Arc::ptr_eq(other, &pod));
+        }
+        if let Some(stateful_set) = &pod.stateful_set {
+            self.pods_by_stateful_set.remove(stateful_set, |other| Arc::ptr_eq(other, &pod));
         }
         self.pods_by_labels.remove(&pod.labels, |other| Arc::ptr_eq(other, &pod));
         if self.pods_by_labels.get(&pod.labels).is_empty() {
@@ -306,6 +345,7 @@ impl Namespace {
             && self.replica_sets.is_empty()
             && self.owners.values().all(HashMap::is_empty)
             && self.canaries.is_empty()
+            && self.budgets.is_empty()
             && self.services.is_empty()
             && self.bridges.is_empty()
             && self.departures.is_empty()

@@ -121,6 +121,15 @@ impl Bridge {
     pub(crate) const TIME_TO_STORE: Duration = Duration::from_secs(12);
 }
 
+/// What a bridge records if its flip picked no Ready pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Follows {
+    /// The selector from before the flip. The bridge takes in every pod that this picks.
+    pub selector: Labels,
+    /// How many proven pods the new selector must have.
+    pub need: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BridgedPod {
     pub name: Name,

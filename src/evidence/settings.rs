@@ -53,6 +53,7 @@ pub struct Values {
     pub settle: Option<Duration>,
     pub min_healthy: Option<Amount>,
     pub sidecar: Option<bool>,
+    pub catch: Option<bool>,
     /// One sentence for each key that could not be used as written.
     pub problems: Vec<String>,
 }
@@ -98,6 +99,7 @@ impl Values {
             }
             "allow-zero" => self.allow_zero = Some(flag(text, "true", "false").ok_or("\"true\" or \"false\"")?),
             "strict" => self.strict = Some(flag(text, "true", "false").ok_or("\"true\" or \"false\"")?),
+            "catch" => self.catch = Some(flag(text, "true", "false").ok_or("\"true\" or \"false\"")?),
             "sidecar" => self.sidecar = Some(flag(text, "enabled", "disabled").ok_or("enabled or disabled")?),
             "settle" => {
                 let settle = humantime::parse_duration(text).or(Err("a duration such as 90s or 10m"))?;
@@ -112,7 +114,7 @@ impl Values {
             }
             // Written by the guard and its commands.
             "held" | "hold" | "allow-reason" => {}
-            _ => return Err("one of the keys mode, allow-until, allow-zero, strict, settle and min-healthy"),
+            _ => return Err("one of the keys mode, allow-until, allow-zero, strict, catch, settle and min-healthy"),
         }
         Ok(())
     }

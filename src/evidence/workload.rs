@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! Canary ─targets─▶ Owner (Deployment, Rollout, Experiment) ─▶ ReplicaSet ─▶ Pod
+//!                   Owner (StatefulSet, or any of a caught pod) ────────────▶ Pod
 //! ```
 
 use std::fmt;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Kind, Labels, Name, ObjectId, PodName, PodUid, Settings, Time};
+use super::{Amount, CatchRecord, Caught, Kind, Labels, Name, ObjectId, PodName, PodUid, Settings, Time};
 
 /// Pods are most of the guard's memory, so what they can share is behind a thin pointer.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +20,10 @@ pub struct Pod {
     pub uid: PodUid,
     pub labels: Labels,
     pub replica_set: Option<Arc<Name>>,
+    pub stateful_set: Option<Arc<Name>>,
+    pub caught: Option<Arc<Caught>>,
+    /// It has a host port or a claimed volume, so its replacement may be unable to start beside it.
+    pub exclusive: bool,
     /// At most one for each IP family.
     pub ips: [Option<IpAddr>; 2],
     pub node: Option<Arc<Name>>,
@@ -44,6 +49,10 @@ impl Pod {
 
     pub fn is_ready(&self) -> bool {
         self.ready && !self.terminating
+    }
+
+    pub(crate) fn catch_record(&self) -> Option<&CatchRecord> {
+        self.caught.as_ref()?.record.as_ref().ok()
     }
 }
 
@@ -93,6 +102,15 @@ pub enum Strategy {
     Rolling { max_unavailable: Amount, max_surge: Amount },
     Rollout(Box<Rollout>),
     Experiment,
+    StatefulSet(Box<StatefulSet>),
+}
+
+/// What a StatefulSet's spec and status say about which pods it will replace.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StatefulSet {
+    /// Absent while its status is older than its spec.
+    pub update_revision: Option<Name>,
+    pub first_ordinal: u32,
 }
 
 impl Owner {
@@ -110,7 +128,16 @@ impl Owner {
                 !self.workload.paused && self.max_unavailable() >= self.workload.replicas
             }
             Strategy::Rollout(rollout) => rollout.basic_canary,
-            Strategy::Experiment => false,
+            Strategy::Experiment | Strategy::StatefulSet(_) => false,
+        }
+    }
+
+    /// Whether its strategy lets it have more pods than replicas.
+    pub(crate) fn may_surge(&self) -> bool {
+        match &self.strategy {
+            Strategy::Rolling { max_surge, .. } => max_surge.rounded_up(1) > 0,
+            Strategy::Rollout(rollout) => !rollout.no_surge,
+            Strategy::Recreate | Strategy::Experiment | Strategy::StatefulSet(_) => false,
         }
     }
 
@@ -124,7 +151,7 @@ impl Owner {
                 max_unavailable.rounded_down(replicas).max(u32::from(max_surge.rounded_up(replicas) == 0))
             }
             Strategy::Rollout(rollout) => rollout.max_unavailable.map_or(0, |amount| amount.rounded_down(replicas)),
-            Strategy::Experiment => 0,
+            Strategy::Experiment | Strategy::StatefulSet(_) => 0,
         }
     }
 }
@@ -155,6 +182,10 @@ pub struct Rollout {
     /// The labels that only canary or preview pods have, from `canaryMetadata` or `previewMetadata`.
     pub canary_labels: Labels,
     pub dynamic_stable_scale: bool,
+    /// It is a basic canary with `maxSurge: 0`. No other strategy heeds that field.
+    pub no_surge: bool,
+    /// The time of a restart that has not finished.
+    pub restart_at: Option<Time>,
 }
 
 impl Rollout {
@@ -241,7 +272,7 @@ impl fmt::Display for HoldRecord {
     }
 }
 
-/// A decrease that some replica has admitted, and that may not be stored yet.
+/// A decrease that some replica has admitted, and that may not be stored yet. An eviction is a pod's decrease to 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
     pub uid: Name,

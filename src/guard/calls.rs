@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::clock::now;
 use crate::cluster::lease::Ledger;
-use crate::cluster::{Api, Cache, Error, bridge, hold};
+use crate::cluster::{Api, Cache, Error, bridge, catch, hold};
 use crate::elb;
 use crate::engine::{ApiCall, ApiError, ApiReply};
 use crate::evidence::{Name, Time};
@@ -58,6 +58,13 @@ impl Calls {
                 ledger.replace(api, &listed).await?;
             }
             ApiCall::BuildBridge(flip) => flip.bridge(api).await?,
+            ApiCall::BuildFollowingBridge(flip, follows) => flip.bridge_following(api, Some(&follows)).await?,
+            // A review waits for these two, so they do not queue behind the other writes.
+            ApiCall::Catch(pod) => catch::catch(api, &pod).await?,
+            ApiCall::Probe(pod) => catch::probe(api, &pod).await?,
+            ApiCall::Release { pod, uid, evict: true } => self.in_turn(catch::evict(api, &pod, &uid)).await?,
+            ApiCall::Release { pod, uid, evict: false } => self.in_turn(catch::release(api, &pod, &uid)).await?,
+            ApiCall::WakePod { pod, uid } => self.in_turn(catch::wake(api, &pod, &uid, now())).await?,
             ApiCall::UpdateSlice { id, seen, pods } => self.in_turn(bridge::update(api, &id, &seen, &pods)).await?,
             ApiCall::DeleteSlice { id, seen } => self.in_turn(bridge::delete(api, &id, &seen)).await?,
         }

@@ -1,6 +1,7 @@
 //! The guard's metrics. Gauges are computed at each scrape, so a series goes when its backend, hold or bridge does.
 
 mod backends;
+mod caught;
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Registry, histogram_opts
 use super::Guard;
 use crate::clock::now;
 use crate::cluster::Resource;
-use crate::evidence::{Kind, Mode};
+use crate::evidence::{CatchCause, Kind, Mode};
 use crate::policy::{Reason, Verdict};
 
 const WAITS: [f64; 11] = [1.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1800.0];
@@ -20,6 +21,7 @@ pub(super) struct Metrics {
     decisions: IntCounterVec,
     decision_time: HistogramVec,
     hold_time: HistogramVec,
+    catch_time: HistogramVec,
     drains: IntCounterVec,
     drain_time: HistogramVec,
 }
@@ -57,6 +59,7 @@ impl Metrics {
                 &["mode", "reason"],
                 &WAITS,
             )?,
+            catch_time: histogram("kube_belay_catch_seconds", "How long caught pods were kept.", &["cause"], &WAITS)?,
             drains: counter("kube_belay_drains_total", "Pods that sidecars released.", &["outcome"])?,
             drain_time: histogram(
                 "kube_belay_drain_seconds",
@@ -82,6 +85,10 @@ impl Metrics {
 
     pub(super) fn hold_ended(&self, mode: Mode, reason: Reason, lasted: Duration) {
         self.hold_time.with_label_values(&[mode.as_str(), reason.as_str()]).observe(lasted.as_secs_f64());
+    }
+
+    pub(super) fn pod_released(&self, cause: CatchCause, kept_for: Duration) {
+        self.catch_time.with_label_values(&[cause.as_str()]).observe(kept_for.as_secs_f64());
     }
 
     pub(super) fn drained(&self, outcome: &str, took: Option<Duration>) {
@@ -160,6 +167,7 @@ impl Guard {
             }
         });
         raise(&gauges.add("kube_belay_bridges", "Services that have a bridge.", &[])?, &[], bridged.len() as f64);
+        caught::add(&gauges, &self.caught(), now)?;
         Ok(gauges.0.gather())
     }
 }

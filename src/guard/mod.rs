@@ -30,7 +30,7 @@ pub use self::upkeep::Upkeep;
 use crate::clock::now;
 use crate::cluster::{Api, Cache, Parser};
 use crate::elb;
-use crate::engine::{Answer, Engine, Input, Settings, View};
+use crate::engine::{Answer, CaughtStatus, Engine, Input, Settings, View};
 pub use crate::engine::{AuditEntry, HoldStatus as Hold};
 use crate::evidence::{Kind, Mode, Name, ObjectId, Time, Timing};
 use crate::policy::{Change, Policy, Verdict};
@@ -140,6 +140,10 @@ impl Guard {
     /// The writes that are being denied now.
     pub fn holds(&self) -> Vec<Hold> {
         self.engine.lock().holds()
+    }
+
+    pub(crate) fn caught(&self) -> Vec<CaughtStatus> {
+        self.engine.lock().caught(&self.cache.evidence())
     }
 
     /// What this replica would have held, refused, bridged or kept since it started.

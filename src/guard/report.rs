@@ -8,9 +8,9 @@ use tokio::sync::mpsc;
 use super::{Decision, Guard, Recent};
 use crate::clock::now;
 use crate::cluster::events::{self, Event};
-use crate::engine::{Answer, Report, workload_of};
+use crate::engine::{Answer, Report, unreadable, workload_of};
 use crate::evidence::{Fact, Kind, Mode, Name, ObjectId, clip, excerpt};
-use crate::policy::{Action, Change, Trouble, Verdict, brief};
+use crate::policy::{Action, Change, Reason, Trouble, Verdict, brief};
 
 /// Events that wait for the API server. Past this, they are dropped: the log has them too.
 const BACKLOG: usize = 256;
@@ -42,9 +42,13 @@ impl Guard {
     pub(super) fn conclude(&self, Answer { change, verdict, repeat }: Answer, took: Duration) -> Decision {
         let (evidence, now, object) = (self.cache.evidence(), now(), &change.object);
         let plain = verdict.action == Action::Allow;
-        let message = if plain { String::new() } else { verdict.message(object, now) };
         let workload =
             (!plain || !verdict.notes.is_empty()).then(|| workload_of(object, &change.uid, &evidence)).flatten();
+        let message = match &workload {
+            _ if plain => String::new(),
+            Some((owner, _)) if change.is_of_a_pod() && owner != object => verdict.message_about(object, owner, now),
+            _ => verdict.message(object, now),
+        };
         let wants_conflict = workload.as_ref().is_some_and(|(id, _)| id.kind == Kind::Experiment);
         // A namespace that does not exist must not make a series.
         let namespace = if evidence.namespace_settings(&object.namespace).is_some() { &object.namespace } else { "" };
@@ -63,7 +67,8 @@ impl Guard {
                 self.event((about, uid), note, (Action::Warn, "bad-setting"), || format!("kube-belay: {note}"));
             }
             if !plain {
-                let key = (&object.name, verdict.mode);
+                // A hundred pods of one workload get one Event.
+                let key = ((!change.is_of_a_pod()).then_some(&object.name), verdict.mode);
                 self.event((about, uid), key, (verdict.action, verdict.reason.as_str()), || message.clone());
             }
         }
@@ -84,6 +89,18 @@ impl Guard {
                 tracing::info!(object = %service, stood_for = brief(stood_for), "bridge removed");
             }
             Report::BridgeTrouble { service, trouble } => self.report_trouble(&service, &trouble),
+            Report::PodReleased { pod, cause, kept_for } => {
+                self.metrics.pod_released(cause, kept_for);
+                tracing::info!(object = %pod, cause = cause.as_str(), kept_for = brief(kept_for), "caught pod released");
+            }
+            Report::UnreadableRecord { pod, why } => {
+                let Some(about) = workload_of(&pod, &Name::default(), &self.cache.evidence()) else { return };
+                let message = || format!("kube-belay: {}", unreadable(&pod, &why));
+                if self.reporter.complaints.is_new((&pod, &why)) {
+                    tracing::warn!(object = %pod, "{}", message());
+                }
+                self.event((&about.0, &about.1), &pod.name, (Action::Warn, "unreadable-record"), message);
+            }
             Report::Failed { what, error } => self.reporter.complain(what, &error),
         }
     }
@@ -146,7 +163,7 @@ impl Guard {
                 about: about.clone(),
                 uid: uid.clone(),
                 version: self.cache.served(about.kind),
-                warning: action != Action::Bridge,
+                warning: !matches!(action, Action::Bridge | Action::Catch) || reason == Reason::EmptySelector.as_str(),
                 action: action.as_str(),
                 reason,
                 message: message(),

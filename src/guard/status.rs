@@ -1,12 +1,14 @@
 //! What one replica knows, as `kube-belay status` reads it. Spans of time are in seconds as of the snapshot, so the
 //! reader's clock plays no part.
 
+mod caught;
 mod routes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::caught::{CaughtView, RecordView};
 pub use self::routes::{BackendView, PodView, RouteView, RuleView, Traffic, router_name};
 use super::Guard;
 use crate::clock::now;
@@ -19,6 +21,7 @@ pub struct Snapshot {
     pub replicas: Vec<Replica>,
     pub routes: Vec<RouteView>,
     pub holds: Vec<HoldView>,
+    pub caught: Vec<CaughtView>,
     pub bridges: Vec<BridgeView>,
     pub overrides: Vec<OverrideView>,
     pub audit: Vec<AuditView>,
@@ -161,8 +164,9 @@ impl Guard {
             });
         let (holds, audit) = (holds.collect(), audit.collect());
         let (routes, bridges) = (self.route_views(wanted, now), self.bridge_views(wanted, now));
-        let (overrides, cannot_see) = (self.override_views(wanted, now), self.cache.cannot_see());
-        Snapshot { replicas: vec![replica], routes, holds, bridges, overrides, audit, cannot_see }
+        let (overrides, cannot_see) = (self.override_views(wanted, now), self.cache.cannot_see(self.policy.catch));
+        let caught = self.caught_views(wanted, now);
+        Snapshot { replicas: vec![replica], routes, holds, caught, bridges, overrides, audit, cannot_see }
     }
 
     fn override_views(&self, wanted: impl Fn(&ObjectId) -> bool, now: Time) -> Vec<OverrideView> {
@@ -213,18 +217,24 @@ impl Guard {
 
 impl Snapshot {
     /// Every replica watches the whole cluster, so one speaks for its state. But each sees only the writes that
-    /// were sent to it, so holds are joined and audit summaries added up.
+    /// were sent to it, so holds are joined and audit summaries added up. Caught pods are joined too, since a replica
+    /// of an earlier version knows of none.
     pub fn merge(mut all: Vec<Self>) -> Self {
         all.sort_by_key(|one| one.replicas.iter().any(|replica| !replica.problems.is_empty()));
         let mut all = all.into_iter();
         let mut merged = all.next().unwrap_or_default();
         for other in all {
+            if other.replicas.iter().all(|replica| replica.problems.is_empty()) {
+                merged.caught.extend(other.caught);
+            }
             merged.replicas.extend(other.replicas);
             merged.holds.extend(other.holds);
             merged.audit.extend(other.audit);
         }
         merged.holds.sort_by_key(|hold| (hold.object.clone(), std::cmp::Reverse(hold.age_seconds)));
         merged.holds.dedup_by(|later, first| later.object == first.object);
+        merged.caught.sort_by_key(|view| (view.pod.clone(), view.record.is_none(), view.reason.is_none()));
+        merged.caught.dedup_by(|later, first| later.pod == first.pod);
 
         let key = |it: &AuditView| (it.workload.clone(), it.verdict.clone(), it.reason.clone());
         merged.audit.sort_by_key(|entry| (key(entry), entry.last_seconds_ago));

@@ -3,7 +3,7 @@
 use super::owners::floor;
 use super::pods::{count, proven, setting_of, workload_of};
 use crate::evidence::{
-    Aspect, BackendId, Bridge, Endpoints, Evidence, Health, Member, ObjectId, Read, Rollout, Share, Time,
+    Aspect, BackendId, Bridge, Endpoints, Evidence, Follows, Health, Member, ObjectId, Pod, Read, Rollout, Share, Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,8 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         return BridgeState::Needed { reads: Vec::new(), trouble: None };
     }
     let listed = slices.iter().flat_map(|slice| &slice.pods);
-    let mut alive = listed.filter_map(|it| namespace.pod(&it.name).filter(|pod| pod.uid == it.uid && !pod.terminating));
+    let alive = listed.filter_map(|it| namespace.pod(&it.name).filter(|pod| pod.uid == it.uid && !pod.terminating));
+    let mut alive = alive.chain(newcomers(id, evidence).into_iter().flat_map(|(_, pods)| pods));
     let Some(pod) = alive.find(|pod| !service.selector.selects(&pod.labels)) else { return BridgeState::Finished };
     let old = Member { pod, namespace: &id.namespace };
     let (settle, min_healthy) =
@@ -44,6 +45,8 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     let is_preview = |rollout: &Rollout| rollout.blue_green && rollout.side_services.contains(&id.name);
     let min_healthy = min_healthy.filter(|_| !namespace.rollout_naming(&id.name).is_some_and(|it| is_preview(it.2)));
     let replicas = workload_of(evidence, old).map_or(0, |workload| workload.replicas);
+
+    let recorded_need = namespace.followed_by(&id.name).map(|follows| follows.need).max().unwrap_or(0);
 
     let since = slices.iter().map(|slice| slice.created).min().unwrap_or(now);
     let (mut needed, mut reads, mut trouble) = (false, Vec::new(), None);
@@ -57,7 +60,10 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         let sound = |member: Member<'_>| endpoints.selects(member) && endpoints.is_sound(member.pod, reading);
         let registering = count(&selected, |member| endpoints.is_registering(member, reading));
         let known = reading.is_some() || !endpoints.reads_health();
-        let enough = proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated);
+        // The new pods' owner may want fewer than the old one had.
+        let new_replicas = selected.iter().filter_map(|it| workload_of(evidence, *it)).map(|it| it.replicas).max();
+        let need = recorded_need.min(shares.indicated.need(new_replicas.unwrap_or(recorded_need)));
+        let enough = proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated).max(need);
         let replaced = known && registering == 0 && enough;
         if shares.possible.is_none() || bridged.is_empty() || replaced {
             continue;
@@ -78,4 +84,16 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         }
     }
     if needed { BridgeState::Needed { reads, trouble } } else { BridgeState::Finished }
+}
+
+/// The pods that a bridge follows and does not list yet.
+pub(crate) fn newcomers<'a>(id: &ObjectId, evidence: &'a Evidence) -> Option<(&'a Follows, Vec<&'a Pod>)> {
+    let (namespace, service) = evidence.namespace(&id.namespace).zip(evidence.service(id))?;
+    let is_listed = |pod: &Pod| namespace.bridges_of(&id.name).flat_map(|it| &it.1.pods).any(|it| it.uid == pod.uid);
+    let is_new = |pod: &&Pod| {
+        let has_address = pod.addresses().any(|ip| if ip.is_ipv4() { service.ipv4 } else { service.ipv6 });
+        has_address && !pod.terminating && !service.selector.selects(&pod.labels) && !is_listed(pod)
+    };
+    let of = |follows: &'a Follows| (follows, namespace.pods_selected_by(&follows.selector).filter(is_new).collect::<Vec<_>>());
+    namespace.followed_by(&id.name).map(of).find(|(_, pods)| !pods.is_empty())
 }

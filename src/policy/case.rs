@@ -1,10 +1,13 @@
 //! One change under judgement: which settings apply to it, what has been found, and what is still needed.
 
+mod conclusion;
+
 use std::time::Duration;
 
-use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Step, Verdict, Waiver, Write};
+use super::catch::{Candidates, Scope};
+use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Verdict, Waiver};
 use crate::evidence::{
-    Aspect, Backend, BackendId, Endpoints, Evidence, KEY_PREFIX, Kind, Mode, Name, Namespace, ObjectId, Settings, Time,
+    Aspect, Backend, BackendId, Endpoints, Evidence, Follows, KEY_PREFIX, Kind, Member, Mode, Name, Namespace, ObjectId, Settings, Time,
     Values,
 };
 
@@ -36,6 +39,11 @@ pub(super) struct Case<'a> {
     pub duty: Option<Need>,
     /// Why a hold for want of evidence would be waived.
     pub leniency: Option<Waiver>,
+    pub scope: Scope,
+    pub candidates: Option<Candidates<'a>>,
+    pub follows: Option<Follows>,
+    /// Some denial would stand even with catching on.
+    uncatchable: bool,
 }
 
 impl<'a> Case<'a> {
@@ -56,11 +64,22 @@ impl<'a> Case<'a> {
             must_confirm: false,
             duty: None,
             leniency: None,
+            scope: Scope::Nothing,
+            candidates: None,
+            follows: None,
+            uncatchable: false,
         }
     }
 
     pub(super) fn namespace(&self) -> Option<&'a Namespace> {
         self.namespace
+    }
+
+    /// The very pod that the write is about, as the cache has it.
+    pub(super) fn pod(&self) -> Option<Member<'a>> {
+        let Change { object, uid, .. } = self.change;
+        let pod = self.evidence.pod(object).filter(|_| self.evidence.is_stored(object, uid))?;
+        Some(Member { pod, namespace: &object.namespace })
     }
 
     /// Adds an object's keys, as further away than those added before.
@@ -134,6 +153,28 @@ impl<'a> Case<'a> {
         self.setting(pick) == Some(true)
     }
 
+    pub(super) fn is_catching(&self) -> bool {
+        self.setting(|keys| keys.catch).unwrap_or(self.policy.catch)
+    }
+
+    /// The same for a workload that is stored, and whose keys have not been heeded yet.
+    pub(super) fn is_catching_for_its_object(&self) -> bool {
+        self.evidence.workload(&self.change.object).is_some_and(|stored| {
+            let keys = self.change.settings.as_ref().unwrap_or(&stored.settings).values();
+            keys.and_then(|keys| keys.catch).unwrap_or_else(|| self.is_catching())
+        })
+    }
+
+    pub(super) fn has_waited_too_long(&self) -> Option<Waiver> {
+        let max_hold = self.policy.max_hold;
+        (self.now >= self.change.denied_since.unwrap_or(self.now) + max_hold).then_some(Waiver::MaxHold(max_hold))
+    }
+
+    /// Why a pod's DELETE or eviction is not to be denied, or no longer.
+    pub(super) fn patience_with_a_pod(&self) -> Option<Waiver> {
+        self.change.preview.then_some(Waiver::DryRun).or_else(|| self.has_waited_too_long())
+    }
+
     /// Whether keys ask for more than one proven pod, and so outrank the guard's own guesses.
     pub(super) fn is_exacting(&self) -> bool {
         self.is_set(|keys| keys.strict) || self.setting(|keys| keys.min_healthy).is_some()
@@ -170,11 +211,12 @@ impl<'a> Case<'a> {
     fn note(&mut self, id: &ObjectId, keys: &Values) {
         let too_far = keys.allow_until.filter(|until| *until > self.now + LONGEST_OVERRIDE);
         let too_far = too_far.map(|until| format!("{KEY_PREFIX}allow-until={until} is ignored: it is over 24h ahead"));
-        for problem in keys.problems.iter().chain(&too_far) {
-            let note = format!("{id}: {problem}");
-            if !self.notes.contains(&note) {
-                self.notes.push(note);
-            }
+        keys.problems.iter().chain(&too_far).for_each(|problem| self.add_note(format!("{id}: {problem}")));
+    }
+
+    pub(super) fn add_note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
         }
     }
 
@@ -209,6 +251,7 @@ impl<'a> Case<'a> {
             verdict = Verdict::new(Action::Allow, Reason::ModeOff, Mode::Off);
         }
         self.waive(&mut verdict);
+        self.uncatchable |= verdict.is_denial() && !verdict.is_catchable();
         if self.worst.as_ref().is_none_or(|worst| verdict.rank() > worst.rank()) {
             self.worst = Some(verdict);
         }
@@ -231,7 +274,11 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn rest_on(&mut self, id: ObjectId) {
-        self.rests_on.push(Need::Confirm(id));
+        self.rest_on_need(Need::Confirm(id));
+    }
+
+    pub(super) fn rest_on_need(&mut self, need: Need) {
+        self.rests_on.push(need);
     }
 
     /// The verdict counts on knowing every pod that serves a backend, and a pod watch that is behind would hide some.
@@ -302,62 +349,6 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub(super) fn conclude(mut self) -> Step {
-        for (id, keys) in self.namespaces() {
-            self.note(&id, keys);
-        }
-        let mut verdict =
-            self.worst.take().unwrap_or_else(|| Verdict::new(Action::Allow, Reason::Unguarded, self.mode()));
-        verdict.notes = std::mem::take(&mut self.notes);
-        let passes = !verdict.action.denies();
-        let off = verdict.mode == Mode::Off && self.mode() == Mode::Off;
-
-        let mut needs = std::mem::take(&mut self.reads);
-        if passes && !off {
-            needs.append(&mut self.last_reads);
-        }
-        // Only a reading that has failed may be done without. A flip needs none to be made safe by a bridge.
-        let waits = self.change.can_be_denied() && !matches!(self.change.write, Write::Selector { .. });
-        let mut owed = (passes && waits && !needs.is_empty()).then_some("a reading of ELBv2 is still on its way");
-        // The cache may be behind in the writer's favour too, so an objection is checked as well. So is an override
-        // that lifts one, which may just have been revoked.
-        let lifted = matches!(verdict.waiver, Some(Waiver::Override { .. }));
-        let objects = (verdict.action >= Action::Keep || lifted) && !self.change.checked;
-        if objects {
-            self.rest_on(self.change.object.its_namespace());
-            self.rest_on(ObjectId::new(Kind::Namespace, self.policy.namespace.clone(), self.policy.namespace.clone()));
-        }
-        if objects || (passes && self.must_confirm && !off) {
-            let before = needs.len();
-            needs.extend(self.rests_on.drain(..).filter(|need| !self.change.met.contains(need)));
-            if !objects && needs.len() > before {
-                owed = owed.or(Some("the guard's cache could not be checked against the API server"));
-            }
-        }
-        let binding = !verdict.is_denial() && !self.change.dry_run;
-        let met =
-            |duty: &Need| self.change.met.iter().any(|it| std::mem::discriminant(it) == std::mem::discriminant(duty));
-        if let Some(duty) = self.duty.take().filter(|duty| binding && !met(duty)) {
-            owed = owed.or(Some(match duty {
-                Need::Bridge { .. } => "the bridge could not be created",
-                _ => "the decrease could not be recorded in the guard's Lease",
-            }));
-            if needs.is_empty() {
-                needs.push(duty);
-            }
-        }
-
-        if needs.is_empty() {
-            return Step::Done(verdict);
-        }
-        if let Some(cause) = owed.filter(|_| verdict.mode != Mode::Off) {
-            (verdict.action, verdict.reason, verdict.waiver) = (Action::Hold, Reason::EvidenceUnavailable, None);
-            verdict.detail = Detail::Cause(cause.into());
-            self.leniency.into_iter().for_each(|waiver| verdict.waive(waiver));
-            self.waive(&mut verdict);
-        }
-        Step::Ask { needs, otherwise: verdict }
-    }
 }
 
 fn keys_of(namespace: &Namespace) -> Option<&Values> {

@@ -1,6 +1,6 @@
 //! A write that awaits a verdict, and what a policy may ask for before it gives one.
 
-use super::Verdict;
+use super::{CannotCatch, Verdict};
 use crate::evidence::{Kind, Labels, Name, ObjectId, Port, Read, Route, Service, ServicePort, Settings, Subsets, Time};
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,7 @@ pub struct Change {
     pub met: Vec<Need>,
     /// Readings that were asked for and could not be had in time.
     pub unreadable: Vec<Read>,
+    pub cannot_catch: Option<CannotCatch>,
 }
 
 impl Change {
@@ -48,10 +49,11 @@ impl Change {
             denied_since: None,
             met: Vec::new(),
             unreadable: Vec::new(),
+            cannot_catch: None,
         }
     }
 
-    /// Whether it lowers a Deployment's or Rollout's replicas, but not to zero.
+    /// Whether it lowers an owner's replicas, but not to zero.
     pub(super) fn shrinks_an_owner(&self) -> bool {
         self.object.kind != Kind::ReplicaSet && matches!(self.write, Write::Scale { to: 1.., .. })
     }
@@ -63,6 +65,15 @@ impl Change {
             Write::Delete => self.object.kind == Kind::ReplicaSet,
             _ => !self.mutating,
         }
+    }
+
+    /// Whether it passes when the guard is blind, as it would if the guard were down.
+    pub(super) fn fails_open(&self) -> bool {
+        matches!(self.object.kind, Kind::Pod | Kind::StatefulSet) && !matches!(self.write, Write::Release)
+    }
+
+    pub(crate) fn is_of_a_pod(&self) -> bool {
+        self.object.kind == Kind::Pod
     }
 
     pub(super) fn has_read(&self, wanted: &Read) -> bool {
@@ -106,6 +117,14 @@ pub enum Write {
     },
     /// It stores a field that the guard cannot interpret.
     Unparsable(Name),
+    /// With what the review says of the pod.
+    DeletePod {
+        ready: bool,
+        caught: bool,
+    },
+    Evict,
+    /// The guard's own removal of a caught pod, before it is sent.
+    Release,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,10 +1,10 @@
 //! The table for route changes: whether a backend can take the weight that an update gives it.
 
 use super::case::{Case, unavailable};
-use super::pods::{count, proven};
+use super::pods::{count, proven, workload_of};
 use super::{Action, Count, Detail, Grounds, Intent, Missing, Reason, Verdict, Waiver, owners};
 use crate::evidence::{
-    Backend, BackendId, BackendRef, Destination, Ended, Endpoints, Health, Kind, Member, Mode, ObjectId, Route, Shares,
+    Backend, BackendId, BackendRef, Bridge, Destination, Ended, Endpoints, Health, Kind, Member, Mode, ObjectId, Route, Shares,
     Time, Upstream, group_name,
 };
 
@@ -135,6 +135,13 @@ fn missing(case: &mut Case<'_>, shift: &Shift<'_>, backend: &Backend) -> Option<
     port.clone().filter(|port| service.lacks(port)).map(Missing::Port)
 }
 
+/// A route change may rely on a caught pod, unless that could be released before the change is stored.
+fn will_stay_caught(case: &Case<'_>, endpoints: &Endpoints<'_>, member: Member<'_>) -> bool {
+    let has_traffic = || !endpoints.backend.most(endpoints.settle, case.now + Bridge::TIME_TO_STORE).indicated.is_none();
+    let owner = workload_of(case.evidence, member).filter(|_| member.pod.caught.is_some());
+    owner.is_some_and(|owner| case.evidence.wanted(owner, case.now) > 0) && has_traffic()
+}
+
 /// A pod that was registering at the latest reading may be healthy by now.
 fn fails_open(endpoints: &Endpoints<'_>) -> bool {
     let registering = |reading| endpoints.members().into_iter().any(|member| endpoints.is_registering(member, reading));
@@ -167,11 +174,12 @@ fn judge_backend(
     let must_be_healthy = none_healthy && !shift.losers.iter().all(fails_open);
     let sound = |it: Member<'_>| endpoints.selects(it) && endpoints.is_sound(it.pod, reading) && !must_be_healthy;
     let remaining = proven(case.evidence, if unchecked { &[] } else { &selected }, sound, case.now);
+    let caught = count(&selected, |it| !unchecked && sound(it) && will_stay_caught(case, endpoints, it));
     let gainer = Gainer {
         missing: missing(case, shift, backend),
         visible: endpoints.is_visible() || !(endpoints.has_service() || case.change.object.kind.has_external_hosts()),
         pods: Count {
-            remaining: remaining.count,
+            remaining: remaining.count + caught,
             needed: owners::floor(case.setting(|keys| keys.min_healthy), replicas, share),
             registering: count(&selected, |member| endpoints.is_registering(member, reading)),
             ..Count::default()

@@ -1,18 +1,5 @@
 //! The one place where a verdict becomes text.
 
-mod phrases;
-
-use std::fmt::{self, Display, Write, from_fn};
-use std::time::Duration;
-
-use self::phrases::{excuse, lack, purpose, remedy};
-use super::{Action, Detail, Grounds, Kept, Missing, Reason, Trouble, Verdict};
-use crate::evidence::{Kind, Lag, Linger, Mode, ObjectId, Router, Time, clip};
-
-/// An Event's message may have 1,024 bytes, and the way out must always fit.
-const LONGEST_EXPLANATION: usize = 800;
-const USUAL_LENGTH: usize = 512;
-
 /// A piece of a message. It is written where it is used, and takes no allocation.
 macro_rules! piece {
     ($($format:tt)*) => {
@@ -20,22 +7,52 @@ macro_rules! piece {
     };
 }
 
+mod catching;
+mod phrases;
+mod traffic;
+
+use std::fmt::{self, Display, Write, from_fn};
+use std::time::Duration;
+
+use self::phrases::{excuse, lack, purpose, remedy};
+use self::traffic::{clears, clears_at, lingering, takes, traffic};
+use super::{Action, Detail, Grounds, Kept, Missing, Reason, Trouble, Verdict};
+use crate::evidence::{Kind, Mode, ObjectId, Time, clip};
+
+/// An Event's message may have 1,024 bytes, and the way out must always fit.
+const LONGEST_EXPLANATION: usize = 800;
+const USUAL_LENGTH: usize = 512;
+
 impl Verdict {
     /// What the writer is told, and what Events and logs repeat.
     pub fn message(&self, object: &ObjectId, now: Time) -> String {
+        let overridable = if object.kind == Kind::Pod { object.its_namespace() } else { object.clone() };
+        self.message_about(object, &overridable, now)
+    }
+
+    /// The same, where an override belongs on another object, as a pod's does on its owner.
+    pub(crate) fn message_about(&self, object: &ObjectId, overridable: &ObjectId, now: Time) -> String {
         let would = if self.mode == Mode::Audit && self.action > Action::Warn { "audit: would " } else { "" };
-        let (mut explanation, mut text) = (String::with_capacity(USUAL_LENGTH), String::with_capacity(USUAL_LENGTH));
-        // Writing to a String cannot fail.
-        let _ = self.explain(&mut explanation, object, now);
-        let explanation = clip(&explanation, LONGEST_EXPLANATION);
+        let (explanation, mut text) = (self.explanation(object, now), String::with_capacity(USUAL_LENGTH));
         text.extend(["kube-belay: ", would, self.action.as_str(), " (", self.reason.as_str(), "): ", &explanation]);
         if let Some(waiver) = self.waiver {
-            text.extend([" It goes through because ", &excuse(waiver), "."]);
+            text.extend([" It goes through because ", &excuse(waiver, object.kind), "."]);
         } else if self.is_denial() {
-            let (kind, name, namespace) = (object.kind.short(), &object.name, &object.namespace);
+            let (kind, name, namespace) = (overridable.kind.short(), &overridable.name, &overridable.namespace);
             let _ = write!(text, " To override: kube-belay allow {kind}/{name} -n {namespace} --for 15m");
         }
         text
+    }
+
+    /// The middle of the message, which gives the evidence.
+    pub(crate) fn explanation(&self, object: &ObjectId, now: Time) -> String {
+        let mut explanation = String::with_capacity(USUAL_LENGTH);
+        // Writing to a String cannot fail.
+        let _ = self.explain_catching(&mut explanation, object, now).unwrap_or_else(|| self.explain(&mut explanation, object, now));
+        if self.action.denies() && self.is_catchable() {
+            explanation.push_str(" With catching on, this would go through and the pods would be kept.");
+        }
+        clip(&explanation, LONGEST_EXPLANATION)
     }
 
     fn explain(&self, f: &mut String, object: &ObjectId, now: Time) -> fmt::Result {
@@ -136,7 +153,7 @@ impl Verdict {
             (Reason::Intended, Detail::Intent(intent)) => {
                 match moves_weight {
                     true => write!(f, "{gains}, which has no pod."),
-                    false if matches!(object.kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout) => {
+                    false if object.kind.is_scalable() || object.kind == Kind::Pod => {
                         write!(f, "{takes} {traffic}")
                     }
                     false => write!(f, "This drops {} of {backend}. {traffic}", plural(pods.taken, "serving pod")),
@@ -168,10 +185,13 @@ impl Verdict {
                 let labels = pods.iter().map(|labels| format!("{{{}}}", clip(&labels.to_string(), 200)));
                 write!(
                     f,
-                    "The selector {} picks no Ready pod, which would empty {backend}. The pods that serve now have {}. \
-                     Correct the selector, or wait until the new pods are Ready.",
+                    "The selector {} picks no Ready pod, which would empty {backend}. The pods that serve now have {}. {}",
                     clip(&selector.to_string(), 200),
-                    labels.collect::<Vec<_>>().join(" and ")
+                    labels.collect::<Vec<_>>().join(" and "),
+                    match self.action {
+                        Action::Bridge => "A bridge keeps those serving until enough pods that it picks are healthy.",
+                        _ => "Correct the selector, or wait until the new pods are Ready.",
+                    }
                 )
             }
             (Reason::NoTargetGroup, _) => write!(
@@ -252,103 +272,6 @@ impl Verdict {
             _ => write!(f, "No serving pod is lost, and no traffic moves to a backend that cannot take it."),
         }
     }
-}
-
-fn balancer(router: Router) -> &'static str {
-    match router {
-        Router::Alb => "the ALB",
-        Router::Nlb => "the NLB",
-        Router::TimerOnly => "the router",
-    }
-}
-
-/// What the write does to the backend's pods.
-fn takes(object: &ObjectId, Grounds { backend, pods, .. }: &Grounds) -> impl Display {
-    let name = &object.name;
-    from_fn(move |f| match (object.kind, pods.partial, pods.remaining) {
-        (Kind::Service, ..) => write!(f, "The new selector drops {} of {backend}.", plural(pods.taken, "serving pod")),
-        (_, false, 0) if pods.taken == 1 => write!(f, "{name} has the last serving pod of {backend}."),
-        (_, false, 0) => write!(f, "{name} has the last {} serving pods of {backend}.", pods.taken),
-        (.., left) => {
-            write!(f, "{name} would leave {backend} {left} of the {} it needs.", plural(pods.needed, "healthy pod"))
-        }
-    })
-}
-
-/// Where traffic goes, and why the guard thinks so.
-fn traffic(grounds: &Grounds, now: Time) -> impl Display {
-    let (shares, balancer) = (&grounds.shares, balancer(grounds.router));
-    let live = from_fn(move |f| {
-        let Some(live) = shares.live else { return Ok(()) };
-        write!(f, "{balancer} sent it {live}")?;
-        grounds.read_at.map_or(Ok(()), |at| write!(f, " when read {} ago", span(now.since(at))))
-    });
-    from_fn(move |f| {
-        match (&grounds.route, &grounds.unparsable, shares.live) {
-            (Some(route), Some(cause), _) => write!(f, "{route} does not parse ({cause}), so it may get any share"),
-            (Some(route), None, _) => write!(f, "{route} asks for {}", shares.declared),
-            (None, _, Some(_)) if shares.lag != Some(Lag::Live) => write!(f, "No route declares its share; {live}"),
-            (None, ..) => write!(f, "No route in the cluster names it"),
-        }?;
-        let earlier = shares.indicated;
-        match shares.lag {
-            None => write!(f, "."),
-            Some(Lag::Live) => write!(f, ", but {live}."),
-            Some(Lag::StaleWrite(_)) => {
-                write!(f, ", but an earlier edit to {earlier} may still be on its way to {balancer}.")
-            }
-            Some(Lag::Unseen(_)) => {
-                write!(f, ", but edits from before the guard was watching may still be on their way.")
-            }
-            Some(Lag::Settling(_)) if earlier <= shares.declared => {
-                write!(f, ", but the guard has only just begun to read {balancer}.")
-            }
-            Some(Lag::Settling(_)) => write!(f, ", but it may have had {earlier} less than a settle time ago."),
-        }
-    })
-}
-
-const NOT_A_PROOF: &str = " This router is timer-only, so that is a wait, not a proof.";
-
-fn clears_at(until: Time, router: Router, now: Time) -> impl Display {
-    let caveat = if router == Router::TimerOnly { NOT_A_PROOF } else { "" };
-    piece!("This clears in {}.{caveat}", span(until.since(now)))
-}
-
-fn clears(grounds: &Grounds, now: Time) -> impl Display {
-    let (balancer, settle) = (balancer(grounds.router), span(grounds.settle));
-    from_fn(move |f| match grounds.shares.lag {
-        Some(Lag::Settling(until)) => clears_at(until, grounds.router, now).fmt(f),
-        Some(Lag::StaleWrite(until)) => write!(
-            f,
-            "This clears {settle} after {balancer} is seen to have caught up, or else in {}.",
-            span((until + grounds.settle).since(now))
-        ),
-        Some(Lag::Unseen(until)) => write!(f, "This clears in {}.", span((until + grounds.settle).since(now))),
-        Some(Lag::Live) | None => write!(f, "This clears {settle} after {balancer} follows."),
-    })
-}
-
-fn lingering(grounds: &Grounds, now: Time) -> impl Display {
-    let (backend, settle) = (&grounds.backend, span(grounds.settle));
-    from_fn(move |f| match grounds.pods.linger {
-        Some(Linger::Bridged) => write!(
-            f,
-            "a bridge keeps serving in {backend}. This clears {settle} after their replacements are healthy and they drain."
-        ),
-        Some(Linger::Until(until)) if until > now + grounds.settle => write!(
-            f,
-            "left {backend} before they were seen registered, and a late write may still register them. This clears in {} at most.",
-            span(until.since(now))
-        ),
-        Some(Linger::Until(until)) => {
-            write!(f, "left {backend} less than {settle} ago. {}", clears_at(until, grounds.router, now))
-        }
-        _ => write!(
-            f,
-            "are no longer selected, but still registered in {backend}. This clears {settle} after they drain."
-        ),
-    })
 }
 
 impl Trouble {

@@ -3,16 +3,21 @@
 mod audit;
 mod bridge;
 mod case;
+mod catch;
 mod change;
 mod drain;
 mod emptied;
 mod entrance;
+mod eviction;
 mod gainer;
 mod message;
 mod overwrite;
 mod owners;
+mod pod_deletion;
 mod pods;
 mod ports;
+mod release;
+mod rename;
 mod route;
 mod scale_down;
 mod selector;
@@ -28,14 +33,16 @@ use std::time::Duration;
 
 pub use self::audit::still_waiting;
 pub use self::bridge::{BridgeState, Trouble, bridge_state};
+pub(crate) use self::bridge::newcomers;
 use self::case::Case;
 pub use self::case::LONGEST_OVERRIDE;
+pub use self::catch::{CannotCatch, Catch};
 pub use self::change::{Change, Need, RouteEdit, Step, Write};
 pub use self::drain::{Drain, Release, drain};
 pub use self::message::brief;
 use self::subject::Subject;
 pub use self::verdict::{Action, Count, Detail, Grounds, Intent, Kept, Missing, Reason, Verdict, Waiver};
-use crate::evidence::{Evidence, Mode, Name, Namespace, Time};
+use crate::evidence::{Evidence, Follows, Kind, Mode, Name, Namespace, Time};
 
 /// KEDA's operator, as its Helm chart and manifests name it.
 pub const KEDA: &str = "system:serviceaccount:keda:keda-operator";
@@ -56,6 +63,10 @@ pub struct Policy {
     pub on_unknown: OnUnknown,
     pub allow_zero_users: Vec<Name>,
     pub bridges: bool,
+    pub catch: bool,
+    pub max_catch: Duration,
+    /// Only the API server can send a review.
+    pub proven_callers: bool,
 }
 
 impl Default for Policy {
@@ -67,15 +78,39 @@ impl Default for Policy {
             on_unknown: OnUnknown::Hold,
             allow_zero_users: vec![KEDA.into()],
             bridges: true,
+            catch: false,
+            max_catch: Duration::from_secs(3600),
+            proven_callers: false,
         }
     }
 }
 
 impl Policy {
     pub fn judge(&self, change: &Change, evidence: &Evidence, now: Time) -> Step {
+        match &change.write {
+            Write::Malformed(cause) if !evidence.namespace(&change.object.namespace).is_some_and(Namespace::is_terminating) => {
+                Step::Done(self.judge_blind(change, cause, evidence, now))
+            }
+            _ => self.examine(change, evidence, now).conclude(),
+        }
+    }
+
+    /// The pods that have yet to be caught for a verdict of `catch`. For a scale-down, it is one to try that on.
+    pub(crate) fn catches(&self, change: &Change, reason: Reason, evidence: &Evidence, now: Time) -> Vec<Catch> {
+        self.examine(change, evidence, now).into_catches(reason)
+    }
+
+    /// What a flip's bridge is to follow, if anything.
+    pub(crate) fn follows(&self, change: &Change, evidence: &Evidence, now: Time) -> Option<Follows> {
+        self.examine(change, evidence, now).follows
+    }
+
+    fn examine<'a>(&'a self, change: &'a Change, evidence: &'a Evidence, now: Time) -> Case<'a> {
         let mut case = Case::new(self, change, evidence, now);
         match &change.write {
             _ if case.namespace().is_some_and(Namespace::is_terminating) => case.allow(Reason::Teardown),
+            // Without the right to list StatefulSets, none is stored.
+            Write::Scale { .. } if change.object.kind == Kind::StatefulSet && !case.is_catching_for_its_object() => {}
             Write::Scale { from, to } if change.shrinks_an_owner() => owners::judge_decrease(&mut case, *from, *to),
             Write::Scale { to, .. } => {
                 if let Some(subject) = Subject::find(&mut case) {
@@ -93,9 +128,12 @@ impl Policy {
                 case.warn_unparsable(cause);
             }
             Write::Template { old, new } => teardown::judge_template(&mut case, old, new),
-            Write::Malformed(cause) => return Step::Done(self.judge_blind(change, cause, evidence, now)),
+            Write::DeletePod { ready, caught } => pod_deletion::judge(&mut case, *ready, *caught),
+            Write::Evict => eviction::judge(&mut case),
+            Write::Release => release::judge(&mut case),
+            Write::Malformed(_) => {}
         }
-        case.conclude()
+        case
     }
 
     /// The verdict when the write or the cluster cannot be read at all.
@@ -103,7 +141,7 @@ impl Policy {
         let mut case = Case::new(self, change, evidence, now);
         let shown = change.settings.iter().chain(&change.old_settings);
         shown.for_each(|settings| case.heed(&change.object, settings));
-        let action = if change.can_be_denied() { Action::Hold } else { Action::Allow };
+        let action = if change.can_be_denied() && !change.fails_open() { Action::Hold } else { Action::Allow };
         case.find(Verdict::new(action, Reason::EvidenceUnavailable, case.mode()).with(Detail::Cause(cause.clone())));
         case.conclude().into_verdict()
     }

@@ -7,17 +7,8 @@ use super::pods::backends_near;
 use super::subject::Subject;
 use super::{Action, Count, Grounds, Reason, Verdict};
 use crate::evidence::{
-    Amount, Backend, BackendId, Evidence, Kind, Labels, Mode, Name, Namespace, ObjectId, Pod, Share, Workload,
+    Amount, Backend, BackendId, Evidence, Kind, Labels, Mode, ObjectId, Share, Workload,
 };
-
-/// The owner of a pod's ReplicaSet, or that ReplicaSet if it has none.
-pub(super) fn owner_of<'a>(namespace: &'a Namespace, pod: &Pod) -> Option<(Kind, &'a Name, &'a Workload)> {
-    let (name, replica_set) = namespace.named_replica_set(pod.replica_set.as_ref()?)?;
-    Some(match replica_set.owner.as_ref().zip(namespace.owner_of(replica_set)) {
-        Some((reference, owner)) => (reference.kind, &reference.name, &owner.workload),
-        None => (Kind::ReplicaSet, name, &replica_set.workload),
-    })
-}
 
 /// The Rollout that names a Service. Otherwise the owners of the pods that it picks, or if there are none, would pick.
 fn behind<'a>(
@@ -33,7 +24,7 @@ fn behind<'a>(
     let pods = namespace.pods_selected_by(selector).filter(|pod| subset.is_none_or(|it| it.may_include(&pod.labels)));
     let ports = namespace.service(&service.name).map_or(&[][..], |service| &service.ports);
     let pods = pods.filter(|pod| ports.is_empty() || ports.iter().any(|port| port.on(pod).is_some()));
-    let mut owners: Vec<_> = pods.filter_map(|pod| owner_of(namespace, pod)).collect();
+    let mut owners: Vec<_> = pods.filter_map(|pod| namespace.workload_of(pod)).collect();
     if owners.is_empty() {
         let (selector, subset) = (selector.without_hashes(), subset.map(Labels::without_hashes).unwrap_or_default());
         let would_pick = |labels: &Labels| selector.selects(labels) && subset.may_include(labels);
@@ -102,7 +93,7 @@ pub(super) fn judge_decrease(case: &mut Case<'_>, from: u32, to: u32) {
     for backend in backends_near(case.evidence, &case.change.object.namespace, &subject.pods, Vec::new()) {
         let endpoints = case.endpoints(backend);
         let (own, others): (Vec<_>, Vec<_>) =
-            endpoints.members().into_iter().filter(|it| it.pod.is_ready()).partition(|it| subject.owns(case, *it));
+            endpoints.members().into_iter().filter(|it| it.pod.is_ready() && it.pod.caught.is_none()).partition(|it| subject.owns(*it));
         for (backend_ref, shares) in
             endpoints.shares().filter(|(_, shares)| !own.is_empty() && !shares.declared.is_none())
         {

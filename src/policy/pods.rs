@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use super::owners::owner_of;
 use crate::evidence::{
     Backend, Endpoints, Evidence, Kind, Labels, Member, Name, Namespace, ObjectId, Pod, PodUid, Settings, Time, Values,
     Workload,
@@ -37,13 +36,14 @@ pub(super) struct Proven {
     pub rests_on: Vec<ObjectId>,
 }
 
-/// Counts the `sound` members that are not surplus to what their ReplicaSet and its owner want.
+/// Counts the `sound` members that are not caught, evicted, or surplus to what their ReplicaSet and its owner want.
 pub(super) fn proven<'a>(
     evidence: &'a Evidence,
     members: &[Member<'a>],
     sound: impl Fn(Member<'a>) -> bool,
     now: Time,
 ) -> Proven {
+    let sound = |it: Member<'a>| it.pod.caught.is_none() && sound(it) && !evidence.is_evicted(it.pod, now);
     let mut proven = Proven::default();
     let mut seen: Vec<(&Name, &Name)> = Vec::new();
     for member in members.iter().copied().filter(|member| sound(*member)) {
@@ -63,8 +63,8 @@ pub(super) fn proven<'a>(
         let owner_wants_pods = namespace.owner_of(replica_set).is_some_and(|it| evidence.wanted(&it.workload, now) > 0);
         if owner.is_none() || owner_wants_pods {
             let keep = evidence.wanted(&replica_set.workload, now);
-            let (_, staying) = split(active(namespace, member.namespace, name), keep, &sound);
-            proven.count += count(&staying, &sound);
+            let (_, staying) = split(active(namespace, member.namespace, name), keep, sound);
+            proven.count += count(&staying, sound);
             // If the pod watch is behind on a whole generation of pods, any one of them shows it.
             let witness = staying.iter().filter(|member| sound(**member)).map(|member| &member.pod.name).min();
             proven.rests_on.extend(witness.map(|pod| id.beside(Kind::Pod, &pod.to_name())));
@@ -117,8 +117,8 @@ pub(super) fn backends_near<'a>(
 }
 
 /// The workload whose keys count for a pod, in judgements that no write asks for.
-pub(super) fn workload_of<'a>(evidence: &'a Evidence, member: Member<'_>) -> Option<&'a Workload> {
-    Some(owner_of(evidence.namespace(member.namespace)?, member.pod)?.2)
+pub(super) fn workload_of<'a>(evidence: &'a Evidence, member: Member<'a>) -> Option<&'a Workload> {
+    Some(evidence.namespace(member.namespace)?.workload_of(member.pod)?.2)
 }
 
 /// What that workload, or else the pod's namespace, sets a key to.

@@ -1,15 +1,22 @@
-//! Scale-downs: of ReplicaSets, and of Deployments and Rollouts that go to zero.
+//! Scale-downs: of ReplicaSets, and of owners that go to zero. Evictions and releases count their pods and ask for
+//! their readings here too, and have only their rows elsewhere.
 
 use super::case::{Case, unavailable};
 use super::pods::{Proven, backends_near, count, proven, split};
-use super::subject::Subject;
-use super::{Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, entrance, unseen};
+use super::selector::is_declared;
+use super::subject::{Subject, Table};
+use super::{Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, catch, entrance, eviction, release, unseen};
 use crate::evidence::{Amount, BackendRef, Endpoints, Lag, Member, Mode, Share, Shares};
 
 /// The table. `share` is the possible share, or for a partial scale-down the most that there is a sign of.
 fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) -> (Action, Reason, u32) {
+    match terms.table {
+        Table::Eviction => return eviction::row(terms, pods, shares, share),
+        Table::Release(caught) => return release::row(caught, terms, pods, shares, share),
+        Table::ScaleDown => {}
+    }
     let need = share.need(terms.replicas);
-    let floor = terms.min_healthy.map_or(0, |floor| floor.rounded_up(need));
+    let floor = terms.floor(need);
     let during_update = need.saturating_sub(terms.max_unavailable).max(floor).max(1);
 
     if terms.strict && pods.taken > 0 && !shares.possible.is_none() {
@@ -36,14 +43,21 @@ fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) -> (Action, R
 }
 
 /// What holds for the write whichever backend is looked at.
-struct Terms {
+pub(super) struct Terms {
+    table: Table,
     to: u32,
     /// The owner's stored replicas.
-    replicas: u32,
-    max_unavailable: u32,
+    pub replicas: u32,
+    pub max_unavailable: u32,
     min_healthy: Option<Amount>,
     strict: bool,
-    intent: Option<Intent>,
+    pub intent: Option<Intent>,
+}
+
+impl Terms {
+    pub(super) fn floor(&self, need: u32) -> u32 {
+        self.min_healthy.map_or(0, |floor| floor.rounded_up(need))
+    }
 }
 
 /// What the write does to one backend.
@@ -57,7 +71,10 @@ struct Tally {
 }
 
 pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
-    if subject.may_have_unseen_pods(case, to) {
+    if subject.table == Table::ScaleDown {
+        catch::prepare(case, subject, to);
+    }
+    if subject.pod.is_none() && subject.may_have_unseen_pods(case, to) {
         case.must_confirm = true;
         case.rest_on(subject.all_pods(case));
         case.leniency = subject.leniency(case).filter(|_| to > 0);
@@ -65,17 +82,22 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
     if subject.pods.len() <= to as usize {
         return case.allow(Reason::NoWorse);
     }
-    let emptied = subject.pods.iter().filter(|member| member.pod.ready).count().min(to as usize) == 0;
+    let ready = subject.pods.iter().filter(|member| member.pod.ready).count();
+    let emptied = subject.table != Table::Eviction && ready.min(to as usize) == 0;
+    let touched = if subject.pod.is_some() { subject.pod.as_slice() } else { &subject.pods };
     let related = if emptied { subject.related_services() } else { Vec::new() };
-    let backends = backends_near(case.evidence, &case.change.object.namespace, &subject.pods, related);
+    let backends = backends_near(case.evidence, &case.change.object.namespace, touched, related);
     case.must_confirm |= emptied && !backends.is_empty();
-    case.leniency = subject.leniency(case).filter(|_| !emptied);
+    if subject.pod.is_none() {
+        case.leniency = subject.leniency(case).filter(|_| !emptied);
+    }
 
     if emptied {
         unseen::judge(case, subject);
     }
 
     let mut terms = Terms {
+        table: subject.table,
         to,
         replicas: subject.replicas(),
         max_unavailable: subject.max_unavailable(),
@@ -85,7 +107,7 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
     };
     backends.iter().for_each(|backend| case.rest_on_backend(backend));
     for endpoints in backends.into_iter().flat_map(|backend| case.endpoints(backend).by_port()).collect::<Vec<_>>() {
-        let involved = subject.pods.iter().any(|member| endpoints.includes(*member) || serves(&endpoints, *member));
+        let involved = touched.iter().any(|member| endpoints.includes(*member) || serves(&endpoints, *member));
         if involved && !endpoints.has_service() {
             case.must_confirm = true;
             case.allow(Reason::Teardown);
@@ -116,37 +138,41 @@ fn rule_out_registration<'a>(case: &mut Case<'a>, subject: &Subject<'a>, endpoin
         |member: &Member<'_>| member.pod.ready && (endpoints.latest().is_none() || endpoints.left(*member).is_some());
     if subject.pods.iter().any(in_doubt) && subject.intent(case).is_none() {
         case.ask_health(endpoints);
-        case.find(unavailable(backend, mode));
+        find(case, subject, unavailable(backend, mode), None);
     } else {
         case.ask_health_before_allowing(endpoints);
     }
 }
 
-fn serves(endpoints: &Endpoints<'_>, member: Member<'_>) -> bool {
+pub(super) fn serves(endpoints: &Endpoints<'_>, member: Member<'_>) -> bool {
     endpoints.may_serve(member) || endpoints.lingering(member).is_some()
 }
 
 fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, to: u32) -> Tally {
     let reading = endpoints.fresh();
     let sound = |member: Member<'a>| endpoints.includes(member) && endpoints.is_sound(member.pod, reading);
-    let (going, staying) =
-        split(subject.pods.clone(), to, |it| (sound(it), endpoints.lingering(it), serves(endpoints, it)));
+    let mut own = subject.pods.clone();
+    own.retain(|member| subject.pod.is_none_or(|named| named.pod.uid != member.pod.uid));
+    let (surplus, staying) = split(own, to, |it| (sound(it), endpoints.lingering(it), serves(endpoints, it)));
+    let going = subject.pod.map_or(surplus, |named| vec![named]);
 
     let mut others = endpoints.members();
-    others.retain(|member| !member.pod.terminating && !subject.owns(case, *member));
+    others.retain(|member| !member.pod.terminating && member.pod.caught.is_none() && !subject.owns(*member));
     // A bridge goes as soon as a selected pod can serve, so it is no stand-in for that very pod.
     let ends_bridge = going.iter().any(|member| endpoints.selects(*member) && sound(*member));
     let lasting = |member: Member<'a>| sound(member) && (!ends_bridge || endpoints.selects(member));
     let proven_others = proven(case.evidence, &others, lasting, case.now);
-    let own = if subject.replicas() == 0 { 0 } else { count(&staying, sound) };
+    let own = if subject.replicas() == 0 { 0 } else { count(&staying, |it| sound(it) && !case.evidence.is_evicted(it.pod, case.now)) };
     let registering = |members| count(members, |member| endpoints.is_registering(member, reading));
+    let (registering, evicts) = (registering(&others) + registering(&staying), subject.table == Table::Eviction);
     let pods = Count {
         taken: count(&going, |member| endpoints.may_serve(member)),
-        partial: staying.iter().any(|member| serves(endpoints, *member)),
+        partial: if evicts { &others } else { &staying }.iter().any(|member| serves(endpoints, *member)),
         remaining: own + proven_others.count,
-        needed: 0,
-        registering: registering(&others) + registering(&staying),
+        registering,
         linger: going.iter().filter_map(|member| endpoints.lingering(*member)).max(),
+        awaits_replacement: evicts && (registering > 0 || eviction::awaits_replacement(case, subject, &others)),
+        ..Count::default()
     };
 
     let unsure = going.iter().any(|member| !member.pod.ready || !endpoints.selects(*member));
@@ -154,7 +180,8 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     Tally {
         others: proven_others,
         health_matters: endpoints.reads_health() && (pods.partial || unsure || candidates.clone().next().is_some()),
-        new_pods: candidates.any(|member| endpoints.awaits_checks(member.pod)),
+        // A StatefulSet's new pod may have the address of the old, so an old reading says nothing of it.
+        new_pods: evicts || candidates.any(|member| endpoints.awaits_checks(member.pod)),
         pods,
     }
 }
@@ -257,18 +284,49 @@ fn judge_rule<'a>(
     {
         verdict.waive(Waiver::TestEntrance);
     }
-    if pods.partial && !matches!(reason, Reason::Strict | Reason::BelowFloor) {
-        subject.leniency(case).into_iter().for_each(|waiver| verdict.waive(waiver));
-    }
 
     let alone = Count { remaining: pods.remaining - tally.others.count, ..*pods };
     let relies_on_others = action == Action::Allow && row(terms, &alone, &shares, share).0 != Action::Allow;
     if relies_on_others || action.denies() {
         tally.others.rests_on.iter().for_each(|id| case.rest_on(id.clone()));
     }
-    if relies_on_others && mode == Mode::Enforce {
+    // A surplus pod is reserved by its ReplicaSet's size, and nothing relies on a caught one.
+    if relies_on_others && mode == Mode::Enforce && (subject.pod.is_none() || subject.table == Table::Eviction) {
         case.duty = Some(Need::Reserve { replicas: terms.to });
     }
     case.must_confirm |= relies_on_others || !pods.partial;
-    case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, Count { needed, ..*pods })));
+    let is_known = !unread.rules || is_declared(backend, backend_ref);
+    let lapses = pods.partial && !matches!(reason, Reason::Strict | Reason::BelowFloor);
+    let verdict = verdict.on(Grounds::new(endpoints, backend_ref, shares, Count { needed, ..*pods }));
+    find(case, subject, verdict, Some(Rule { idle: is_known && shares.declared.is_none(), lapses }));
+}
+
+/// What else is known where a verdict is about one rule.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rule {
+    /// Its declared share is known to be 0.
+    idle: bool,
+    /// A denial would not outlast an abort or `--max-hold`.
+    lapses: bool,
+}
+
+/// Records a verdict, or the catch or warning that takes its place.
+pub(super) fn find<'a>(case: &mut Case<'a>, subject: &Subject<'a>, mut verdict: Verdict, rule: Option<Rule>) {
+    let Rule { idle, lapses } = rule.unwrap_or_default();
+    match subject.table {
+        Table::ScaleDown => {
+            catch::replace(case, &mut verdict, idle);
+            if subject.pod.is_some() && !verdict.is_a_catch() {
+                // The scale-down has had its verdict, so a surplus pod is caught or passes.
+                (verdict.action, verdict.waiver) = (Action::Allow, None);
+            } else if subject.pod.is_some() && case.change.preview {
+                verdict.waive(Waiver::DryRun);
+            } else if lapses && verdict.action != Action::Catch {
+                subject.leniency(case).into_iter().for_each(|waiver| verdict.waive(waiver));
+            }
+        }
+        Table::Eviction => eviction::resolve(case, subject, &mut verdict),
+        Table::Release(_) => {}
+    }
+    case.find(verdict);
 }

@@ -6,7 +6,7 @@ use super::{
     Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, entrance, overwrite, owners,
 };
 use crate::evidence::{
-    Backend, BackendRef, Endpoints, Labels, Lag, Member, Mode, ROLLOUT_HASH, Rollout, Share, Shares, Time,
+    Backend, BackendRef, Endpoints, Follows, Labels, Lag, Member, Mode, ROLLOUT_HASH, Rollout, Share, Shares, Time,
 };
 
 /// What holds for the write whichever backend is looked at.
@@ -165,10 +165,15 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
             Reason::EmptySelector => Verdict::new(action, reason, mode).with(mismatch(&after, terms.new, &serving)),
             _ => Verdict::new(action, reason, mode),
         };
+        let may_follow = bridges && !terms.new.is_empty() && matches!(verdict.detail, Detail::Mismatch { .. });
         if objects && for_tests && !case.is_exacting() {
             verdict.waive(Waiver::TestEntrance);
         } else if reason == Reason::ColdFlip && !bridges && terms.by_controller {
             verdict.waive(Waiver::BridgesOff);
+        } else if may_follow && case.is_catching() && case.overridden().is_none() {
+            verdict.action = Action::Bridge;
+            let need = case.follows.as_ref().map_or(0, |it| it.need).max(shares.indicated.need(terms.replicas));
+            case.follows = Some(Follows { selector: terms.old.clone(), need });
         }
         let needs_bridge = verdict.action == Action::Bridge
             || (reason == Reason::CapacityRemains && leans_on_bridge)
@@ -179,12 +184,12 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
             };
             bridge(case, serving.iter().filter(own));
         }
-        case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, flip.pods)));
+        case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, Count { catchable: may_follow, ..flip.pods })));
     }
 }
 
 /// Whether the share that a rule is heading for is known without a reading.
-fn is_declared(backend: &Backend, backend_ref: &BackendRef) -> bool {
+pub(super) fn is_declared(backend: &Backend, backend_ref: &BackendRef) -> bool {
     backend
         .group
         .as_ref()

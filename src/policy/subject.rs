@@ -1,22 +1,40 @@
 //! The workload that a scale-down is about, and what its controller means by it.
 
+use std::sync::LazyLock;
+
 use super::case::Case;
 use super::pods::{active, backends_near};
-use super::{Detail, Intent, Reason, Waiver, Write};
+use super::{Detail, Intent, Reason, Waiver, Write, release};
 use crate::evidence::{
-    Backend, BackendRef, Endpoints, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, ReplicaSet, Rollout, Share,
+    Backend, BackendRef, CatchCause, Endpoints, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, OwnerRef, ReplicaSet, Rollout, Share,
     Stage, Strategy, Workload,
 };
 
+/// Stands in for the workload of a pod that has none that the guard knows.
+static ONE_POD: LazyLock<Workload> = LazyLock::new(|| Workload { replicas: 1, ..Workload::default() });
+
+/// The rows by which the removal of its pods is judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Table {
+    ScaleDown,
+    Eviction,
+    Release(release::Caught),
+}
+
 pub(super) struct Subject<'a> {
+    pub id: ObjectId,
+    pub table: Table,
+    /// The one pod that goes, if the write names it.
+    pub pod: Option<Member<'a>>,
     pub namespace: &'a Namespace,
     /// Absent where an owner itself is being scaled.
     replica_set: Option<&'a ReplicaSet>,
     /// Absent for a ReplicaSet that is its own owner.
-    owner: Option<&'a Owner>,
+    pub owner: Option<&'a Owner>,
     owner_id: ObjectId,
     /// The owner's, or that of a ReplicaSet without one.
     top: &'a Workload,
+    /// All its pods for a scale-down, and otherwise the one that goes.
     pub pods: Vec<Member<'a>>,
 }
 
@@ -24,9 +42,33 @@ impl<'a> Subject<'a> {
     /// Looks the workload up and heeds its keys. Where there is nothing to judge, it says so to the case.
     pub(super) fn find(case: &mut Case<'a>) -> Option<Self> {
         let id = &case.change.object;
-        if !case.is_stored() {
+        if case.is_stored() { Self::of(case, id) } else { None }
+    }
+
+    /// The same for the workload that controls a pod.
+    pub(super) fn of_pod(case: &mut Case<'a>, member: Member<'a>, table: Table) -> Option<Self> {
+        let (namespace, pod, at) = (case.namespace()?, member.pod, &case.change.object);
+        let caught_by = pod.caught.as_ref().and_then(|caught| caught.owner.as_ref());
+        let controller = (caught_by.map(|owner| at.beside(owner.kind, &owner.name)))
+            .or_else(|| Some(at.beside(Kind::ReplicaSet, pod.replica_set.as_ref()?)))
+            .or_else(|| Some(at.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?)).filter(|id| case.evidence.has(id)));
+        let Some(id) = controller else {
+            let (id, pod, pods) = (at.clone(), Some(member), vec![member]);
+            return Some(Self { owner_id: id.clone(), id, table, pod, namespace, replica_set: None, owner: None, top: &ONE_POD, pods });
+        };
+        case.rest_on(id.clone());
+        if !case.evidence.has(&id) || caught_by.is_some_and(|owner| namespace.referred_to(owner).is_none()) {
+            case.must_confirm = true;
+            case.leniency = case.patience_with_a_pod();
+            case.allow(Reason::Teardown);
             return None;
         }
+        let whole = Self::of(case, &id)?;
+        let pods = if table == Table::ScaleDown { whole.pods } else { vec![member] };
+        Some(Self { table, pod: Some(member), pods, ..whole })
+    }
+
+    fn of(case: &mut Case<'a>, id: &ObjectId) -> Option<Self> {
         let (namespace, own) = case.namespace().zip(case.evidence.workload(id))?;
         let replica_set = namespace.replica_set(&id.name).filter(|_| id.kind == Kind::ReplicaSet);
         let reference = replica_set.and_then(|replica_set| replica_set.owner.as_ref());
@@ -37,8 +79,10 @@ impl<'a> Subject<'a> {
             case.heed_override_only(Some(&own.settings));
             owner.into_iter().for_each(|owner| case.heed(&owner_id, &owner.workload.settings));
             case.rest_on(owner_id.clone());
-        } else {
+        } else if *id == case.change.object {
             case.heed_object(Some(&own.settings));
+        } else {
+            case.heed(id, &own.settings);
         }
 
         let orphaned = reference.is_some() && owner.is_none();
@@ -47,14 +91,29 @@ impl<'a> Subject<'a> {
             case.allow(Reason::Teardown);
             return None;
         }
-        let pods = match replica_set {
-            Some(_) => active(namespace, &id.namespace, &id.name),
-            None => namespace
-                .replica_sets_of(&own.uid)
-                .flat_map(|(name, _)| active(namespace, &id.namespace, name))
-                .collect(),
+        let at = &case.change.object.namespace;
+        let pods = match id.kind {
+            Kind::ReplicaSet => active(namespace, at, &id.name),
+            Kind::StatefulSet => {
+                let living = namespace.pods_of_stateful_set(&id.name).filter(|pod| !pod.terminating);
+                living.map(|pod| Member { pod, namespace: at }).collect()
+            }
+            _ => namespace.replica_sets_of(&own.uid).flat_map(|(name, _)| active(namespace, at, name)).collect(),
         };
-        Some(Self { namespace, replica_set, owner, owner_id, top, pods })
+        let (id, table) = (id.clone(), Table::ScaleDown);
+        Some(Self { id, table, pod: None, namespace, replica_set, owner, owner_id, top, pods })
+    }
+
+    /// Its Deployment or Rollout, which can be the controller of a caught pod.
+    pub(super) fn owner_ref(&self) -> Option<OwnerRef> {
+        let ObjectId { kind, name, .. } = &self.owner_id;
+        let owner = self.owner.filter(|_| matches!(kind, Kind::Deployment | Kind::Rollout))?;
+        Some(OwnerRef { kind: *kind, name: name.clone(), uid: owner.workload.uid.clone() })
+    }
+
+    /// Whether its pods may run on beside their replacements.
+    pub(super) fn may_be_doubled(&self) -> bool {
+        self.owner.is_some_and(Owner::may_surge) && !self.pods.iter().any(|member| member.pod.exclusive)
     }
 
     pub(super) fn is_owned(&self) -> bool {
@@ -77,14 +136,16 @@ impl<'a> Subject<'a> {
         self.owner.map_or(0, Owner::max_unavailable)
     }
 
-    pub(super) fn owns(&self, case: &Case<'_>, member: Member<'_>) -> bool {
-        let id = &case.change.object;
-        let Some(name) = member.pod.replica_set.as_deref().filter(|_| *member.namespace == id.namespace) else {
-            return false;
-        };
-        match self.replica_set {
-            Some(_) => *name == id.name,
-            None => self.namespace.replica_sets_of(&self.top.uid).any(|(own, _)| own == name),
+    /// Whether a pod is among `pods`, or was until it began to terminate.
+    pub(super) fn owns(&self, member: Member<'_>) -> bool {
+        let Member { pod, namespace } = member;
+        let controller = if self.id.kind == Kind::StatefulSet { &pod.stateful_set } else { &pod.replica_set };
+        match (self.pod.filter(|_| self.table != Table::ScaleDown), controller.as_deref()) {
+            _ if *namespace != self.id.namespace => false,
+            (Some(only), _) => only.pod.uid == pod.uid,
+            (None, None) => false,
+            (None, Some(name)) if matches!(self.id.kind, Kind::ReplicaSet | Kind::StatefulSet) => *name == self.id.name,
+            (None, Some(name)) => self.namespace.replica_sets_of(&self.top.uid).any(|(own, _)| own == name),
         }
     }
 
@@ -130,19 +191,20 @@ impl<'a> Subject<'a> {
 
     /// A denial freezes Argo's status, so one that leaves the ReplicaSet serving must not last.
     pub(super) fn leniency(&self, case: &Case<'_>) -> Option<Waiver> {
-        let max_hold = case.policy.max_hold;
-        if self.rollout().is_some_and(|rollout| rollout.aborted) {
-            return Some(Waiver::Abort);
-        }
-        (case.now >= case.change.denied_since.unwrap_or(case.now) + max_hold).then_some(Waiver::MaxHold(max_hold))
+        self.rollout().filter(|rollout| rollout.aborted).map(|_| Waiver::Abort).or_else(|| case.has_waited_too_long())
     }
 
     pub(super) fn intent(&self, case: &Case<'_>) -> Option<Intent> {
         let initializing = |name: &Name| {
             self.namespace.canaries().any(|(_, canary)| canary.target == *name && canary.stage == Stage::Initializing)
         };
-        if case.is_set(|keys| keys.allow_zero) {
-            return Some(Intent::AllowZero);
+        let allow_zero = case.is_set(|keys| keys.allow_zero).then_some(Intent::AllowZero);
+        let at_zero = (self.replicas() == 0).then_some(Intent::OwnerAtZero);
+        match self.table {
+            Table::Release(release::Caught { cause: CatchCause::ScaleDown, .. }) => return at_zero.or(allow_zero),
+            Table::Release(_) | Table::Eviction => return at_zero,
+            Table::ScaleDown if allow_zero.is_some() => return allow_zero,
+            Table::ScaleDown => {}
         }
         if case.policy.allow_zero_users.contains(&case.change.user) {
             return Some(Intent::TrustedCaller);
@@ -168,7 +230,7 @@ impl<'a> Subject<'a> {
                 }
                 (rollout.wants_no_canary && !stable && !superseded).then_some(Intent::NoCanaryPods)
             }
-            Strategy::Experiment => None,
+            Strategy::Experiment | Strategy::StatefulSet(_) => None,
         }
     }
 
@@ -190,6 +252,9 @@ impl<'a> Subject<'a> {
         endpoints: &Endpoints<'a>,
         backend_ref: &BackendRef,
     ) -> Option<Intent> {
+        if self.table != Table::ScaleDown {
+            return None;
+        }
         // A rule that names no port is taken to be there for the Service's first.
         let unnamed = endpoints.backend.group.is_none() && backend_ref.ports.is_empty() && !endpoints.has_first_port();
         if unnamed && self.dropped_port(case, endpoints).is_some() {

@@ -3,11 +3,11 @@
 use super::case::Case;
 use super::pods::backends_near;
 use super::subject::Subject;
-use super::{Action, Count, Detail, Grounds, Reason, Verdict, route, scale_down, subsets};
+use super::{Action, Count, Detail, Grounds, Reason, Verdict, rename, route, scale_down, subsets};
 use crate::evidence::{Backend, BackendRef, Endpoints, Evidence, Kind, Labels, Lag, ObjectId};
 
 /// They delete only what has lost its owner or its namespace. The chart does not send their deletions at all.
-const COLLECTORS: [&str; 2] = [
+pub(super) const COLLECTORS: [&str; 2] = [
     "system:serviceaccount:kube-system:namespace-controller",
     "system:serviceaccount:kube-system:generic-garbage-collector",
 ];
@@ -49,12 +49,13 @@ pub(super) fn judge_delete(case: &mut Case<'_>) {
             let near = |backend: &&Backend| backend.services.iter().any(|service| service.namespace == id.namespace);
             evidence.backends().filter(near).collect()
         }
-        Kind::Namespace | Kind::Node | Kind::Pod | Kind::EndpointSlice => return,
+        Kind::Namespace | Kind::Node | Kind::Pod | Kind::EndpointSlice | Kind::StatefulSet | Kind::Budget => return,
         Kind::ReplicaSet | Kind::Deployment | Kind::Rollout | Kind::Experiment => {
             let Some(subject) = Subject::find(case) else { return };
             if subject.is_owned() {
                 return scale_down::judge(case, &subject, 0);
             }
+            rename::judge(case, &subject);
             let mut backends = backends_near(evidence, &id.namespace, &subject.pods, Vec::new());
             backends.retain(|backend| {
                 let endpoints = case.endpoints(backend);

@@ -5,7 +5,7 @@
 
 use super::case::Case;
 use super::subject::Subject;
-use super::{Action, Detail, Reason, Verdict};
+use super::{Action, Detail, Reason, Verdict, scale_down};
 use crate::evidence::{Backend, Endpoints, Kind, ObjectId, ROLLOUT_HASH};
 
 pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>) {
@@ -25,6 +25,7 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>) {
     let recent = namespace.unseen_edits().filter(|(id, at)| now < *at + settle && may_have_served(id));
     if let Some((edited, at)) = recent.max_by_key(|(_, at)| *at).filter(|_| subject.intent(case).is_none()) {
         let detail = Detail::Unseen { edited: edited.clone(), until: at + settle };
-        case.find(Verdict::new(Action::Hold, Reason::EvidenceUnavailable, case.mode()).with(detail));
+        let verdict = Verdict::new(Action::Hold, Reason::EvidenceUnavailable, case.mode()).with(detail);
+        scale_down::find(case, subject, verdict, None);
     }
 }

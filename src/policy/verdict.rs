@@ -13,6 +13,8 @@ pub enum Action {
     Warn,
     Bridge,
     Keep,
+    /// The write has its effect on the counts, and the pods are kept.
+    Catch,
     Hold,
     Refuse,
 }
@@ -24,6 +26,7 @@ impl Action {
             Self::Warn => "warn",
             Self::Bridge => "bridge",
             Self::Keep => "keep",
+            Self::Catch => "catch",
             Self::Hold => "hold",
             Self::Refuse => "refuse",
         }
@@ -79,6 +82,8 @@ reasons! {
     ModeOff => "mode-off",
     NoWeight => "no-weight",
     RouteMoved => "route-moved",
+    NoReplacement => "no-replacement",
+    Budget => "budget",
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +114,10 @@ pub enum Waiver {
     Controller,
     /// It is a dry run, and names something that does not exist yet.
     Preview,
+    /// It is a dry run of a pod's removal, which would be repeated for as long as it was denied.
+    DryRun,
+    /// It deletes a workload, which never waits for evidence.
+    Teardown,
 }
 
 /// The backend and rule that a verdict is about, as they stood.
@@ -137,6 +146,10 @@ pub struct Count {
     pub needed: u32,
     pub registering: u32,
     pub linger: Option<Linger>,
+    /// For an eviction: another pod is starting, or is owed.
+    pub awaits_replacement: bool,
+    /// The write is denied only because catching is off.
+    pub catchable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -179,6 +192,8 @@ pub enum Detail {
     Listener,
     /// The fields that the write changes, of those that place a route on its load balancer or gateway.
     Moved(Vec<Name>),
+    /// The workload that is to take over the bridged pods of one that is deleted, if there is one.
+    Heir(Option<ObjectId>),
 }
 
 /// A link that is lacking between a route and its pods.
@@ -264,6 +279,18 @@ impl Verdict {
         if self.action > Action::Warn {
             (self.action, self.waiver) = (Action::Warn, Some(waiver));
         }
+    }
+
+    pub(super) fn is_catchable(&self) -> bool {
+        self.grounds.as_ref().is_some_and(|grounds| grounds.pods.catchable)
+    }
+
+    pub(super) fn mark_as_catchable(&mut self, catchable: bool) {
+        self.grounds.iter_mut().for_each(|grounds| grounds.pods.catchable = catchable);
+    }
+
+    pub(crate) fn is_a_catch(&self) -> bool {
+        self.mode == Mode::Enforce && self.action == Action::Catch
     }
 
     /// Whether the write is in fact turned away.

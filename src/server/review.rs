@@ -6,10 +6,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::explain;
-use crate::cluster::{Parser, Resource, change};
+use crate::cluster::{Parser, Resource, catch, change};
 use crate::evidence::{Kind, Name, ObjectId, clip};
 use crate::guard::Decision;
-use crate::policy::{Action, Change};
+use crate::policy::{Action, Change, Reason, Write};
 
 /// No name in Kubernetes is longer, and no UID.
 const LONGEST_NAME: usize = 253;
@@ -68,6 +68,8 @@ pub struct Review<'a> {
     pub new_pod: Option<Name>,
     /// It is a dry run by `kube-belay explain`.
     pub wants_explanation: bool,
+    /// It is a guard's own test of the pod webhook.
+    pub(super) is_probe: bool,
     body: &'a str,
 }
 
@@ -85,14 +87,15 @@ impl<Object> Request<'_, Object> {
     /// The object that is written, if it is of a kind that the guard judges.
     fn target(&self) -> Option<ObjectId> {
         let kind = Resource::kind(&self.resource.group, &self.resource.resource)?;
-        let scalable = matches!(kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout);
         let (updates, deletes) = match kind {
-            Kind::Namespace | Kind::Node | Kind::Pod | Kind::EndpointSlice | Kind::Experiment => (false, false),
-            Kind::Canary | Kind::ReferenceGrant => (false, true),
+            Kind::Namespace | Kind::Node | Kind::EndpointSlice | Kind::Experiment | Kind::Budget => (false, false),
+            Kind::Canary | Kind::ReferenceGrant | Kind::Pod => (false, true),
+            Kind::StatefulSet => (true, false),
             _ => (true, true),
         };
         let judged = match (self.operation.as_deref()?, self.sub_resource.as_deref().unwrap_or_default()) {
-            ("UPDATE", "scale") => scalable,
+            ("UPDATE", "scale") => kind.is_scalable(),
+            ("CREATE", "eviction") => kind == Kind::Pod,
             ("UPDATE", "") => updates,
             ("DELETE", "") => deletes,
             _ => false,
@@ -114,7 +117,13 @@ impl<Object> Request<'_, Object> {
 impl Request<'_, &RawValue> {
     fn changes(&self, id: &ObjectId, parser: &Parser) -> serde_json::Result<Vec<Change>> {
         let missing = <serde_json::Error as serde::de::Error>::missing_field;
+        if id.kind == Kind::Pod && !self.is_delete() {
+            return Ok(vec![Change::new(id.clone(), Name::default(), Write::Evict)]);
+        }
         let old = self.old_object.ok_or_else(|| missing("oldObject"))?.get();
+        if id.kind == Kind::Pod {
+            return Ok(vec![change::pod_deletion(id, old)?]);
+        }
         if self.is_delete() {
             let options: Value =
                 self.options.map(|raw| serde_json::from_str(raw.get())).transpose()?.unwrap_or_default();
@@ -125,7 +134,7 @@ impl Request<'_, &RawValue> {
         }
         let new = self.object.ok_or_else(|| missing("object"))?.get();
         let mut changes = Vec::new();
-        if matches!(id.kind, Kind::ReplicaSet | Kind::Deployment | Kind::Rollout) {
+        if id.kind.is_scalable() {
             changes.extend(change::scale_down(
                 id,
                 self.is_scale(),
@@ -133,11 +142,21 @@ impl Request<'_, &RawValue> {
                 &serde_json::from_str(new)?,
             ));
         }
-        if !self.is_scale() && id.kind != Kind::ReplicaSet {
+        if !self.is_scale() && !matches!(id.kind, Kind::ReplicaSet | Kind::StatefulSet) {
             changes.extend(change::edits(parser, id, old, new)?);
         }
         Ok(changes)
     }
+
+    /// `kubectl drain --dry-run=server` says so only in the Eviction.
+    fn is_dry_run(&self) -> bool {
+        let eviction = self.object.filter(|_| self.sub_resource.as_deref() == Some("eviction"));
+        self.dry_run == Some(true) || eviction.is_some_and(|it| !value_of(it)["deleteOptions"]["dryRun"][0].is_null())
+    }
+}
+
+fn value_of(raw: &RawValue) -> Value {
+    serde_json::from_str(raw.get()).unwrap_or_default()
 }
 
 impl<'a> Review<'a> {
@@ -152,7 +171,8 @@ impl<'a> Review<'a> {
         if request.uid.is_empty() || names.chain([&*request.uid]).any(|name| name.len() > LONGEST_NAME) {
             return Err(Error::Names);
         }
-        let dry_run = request.dry_run == Some(true);
+        let dry_run = request.is_dry_run();
+        let is_probe = dry_run && request.options.is_some_and(|it| value_of(it)["gracePeriodSeconds"] == catch::PROBE_GRACE_SECONDS);
         let wants_explanation = dry_run && request.options.is_some_and(explain::is_asked_for);
         for change in &mut changes {
             change.user = request.user_info.username.clone();
@@ -162,7 +182,7 @@ impl<'a> Review<'a> {
             && request.sub_resource.as_deref().is_none_or(str::is_empty)
             && Resource::kind(&request.resource.group, &request.resource.resource) == Some(Kind::Pod);
         let new_pod = request.namespace.filter(|_| creates_pod);
-        Ok(Self { new_pod, wants_explanation, uid: request.uid, changes, body })
+        Ok(Self { new_pod, wants_explanation, is_probe, uid: request.uid, changes, body })
     }
 
     /// The old and the new object, whole.
@@ -203,18 +223,61 @@ struct Annotations {
     mode: &'static str,
 }
 
+/// Each kind of caller understands different codes.
+#[derive(Clone, Copy)]
+pub(super) enum Caller {
+    EvictsAPod,
+    DeletesAPod,
+    Other,
+}
+
+impl Caller {
+    pub(super) fn of(changes: &[Change]) -> Self {
+        match changes.first().map(|change| &change.write) {
+            Some(Write::Evict) => Self::EvictsAPod,
+            Some(Write::DeletePod { .. }) => Self::DeletesAPod,
+            _ => Self::Other,
+        }
+    }
+
+    /// Absent if the request is admitted.
+    fn denial(self, Decision { verdict, wants_conflict, .. }: &Decision) -> Option<(u16, &'static str)> {
+        const TRY_AGAIN: (u16, &str) = (429, "TooManyRequests");
+        match self {
+            // The ReplicaSet controller takes this as done, where any other code gives it a ReplicaFailure.
+            Self::DeletesAPod if verdict.is_a_catch() => Some((404, "NotFound")),
+            Self::EvictsAPod if verdict.is_a_catch() => Some(TRY_AGAIN),
+            _ if !verdict.is_denial() => None,
+            Self::DeletesAPod if verdict.reason == Reason::EvidenceUnavailable => Some((500, "InternalError")),
+            Self::DeletesAPod | Self::EvictsAPod => Some(TRY_AGAIN),
+            Self::Other if *wants_conflict => Some((409, "Conflict")),
+            Self::Other => Some((403, "Forbidden")),
+        }
+    }
+}
+
 impl<'a> Response<'a> {
     pub fn allow(uid: &'a str) -> Self {
         Self { uid, allowed: true, ..Self::default() }
     }
 
-    pub fn decided(uid: &'a str, Decision { verdict, message, wants_conflict }: Decision) -> Self {
+    /// The code shows the guard that sent the probe that its pod webhook works.
+    pub(super) fn probed(uid: &'a str) -> Self {
+        let message = "kube-belay: the pod webhook works".into();
+        Self { uid, status: Some(Status { code: catch::PROBE_ANSWER, reason: "Locked", message }), ..Self::default() }
+    }
+
+    pub fn decided(uid: &'a str, decision: Decision) -> Self {
+        Self::decided_for(uid, Caller::Other, decision)
+    }
+
+    pub(super) fn decided_for(uid: &'a str, caller: Caller, decision: Decision) -> Self {
+        let (denial, Decision { verdict, message, .. }) = (caller.denial(&decision), decision);
         let mut response = Self::allow(uid);
         if verdict.action != Action::Allow {
             let (action, reason, mode) = (verdict.action.as_str(), verdict.reason.as_str(), verdict.mode.as_str());
             response.audit_annotations = Some(Annotations { verdict: action, reason, mode });
-            if verdict.is_denial() {
-                let (code, reason) = if wants_conflict { (409, "Conflict") } else { (403, "Forbidden") };
+            if let Some((code, reason)) = denial {
                 (response.allowed, response.status) = (false, Some(Status { code, reason, message }));
             } else {
                 response.warnings.push(clip(&message, 1024));

@@ -12,7 +12,7 @@ use http::{HeaderValue, StatusCode, header};
 use super::explain::Explanation;
 use super::inject::{self, inject};
 use super::listener::read_body;
-use super::review::{Response, Review};
+use super::review::{Caller, Response, Review};
 use crate::cluster::change::restore;
 use crate::evidence::{KEY_PREFIX, Mode, Name};
 use crate::guard::Guard;
@@ -64,7 +64,10 @@ impl Webhook {
 
         let mut response = Response::allow(&review.uid);
         let explained = changes.first().filter(|_| review.wants_explanation).map(|change| change.object.clone());
-        if let Some(decision) = self.guard.decide(changes, timeout).await {
+        let caller = Caller::of(&changes);
+        if review.is_probe && matches!(caller, Caller::DeletesAPod) {
+            response = Response::probed(&review.uid);
+        } else if let Some(decision) = self.guard.decide(changes, timeout).await {
             let kept = match (&decision.verdict.detail, decision.verdict.action, decision.verdict.mode) {
                 (Detail::Kept { what, .. }, Action::Keep, Mode::Enforce) => Some(*what),
                 _ => None,
@@ -72,7 +75,7 @@ impl Webhook {
             // What the mutating webhook lets by unchanged is validated next, and explained then.
             let is_final = !mutating || kept.is_some() || decision.verdict.is_denial();
             let explanation = explained.filter(|_| is_final).map(|id| Explanation::new(&id, &decision.verdict));
-            response = Response::decided(&review.uid, decision);
+            response = Response::decided_for(&review.uid, caller, decision);
             if review.wants_explanation {
                 response.warnings = explanation.iter().map(Explanation::to_warning).collect();
             }

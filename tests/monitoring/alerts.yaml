@@ -34,6 +34,38 @@ tests:
               summary: Old pods have served Service shop/web through a bridge for over 15 minutes.
               runbook_url: docs/runbook.md#kubebelaylongbridge
 
+  - name: an overdue pod that is released soon is let by, and one that stays alerts once
+    interval: 1m
+    input_series:
+      - {series: 'kube_belay_caught_pods_overdue{namespace="shop", kind="Deployment", name="api"}', values: 0 1 1 stale}
+      - {series: 'kube_belay_caught_pods_overdue{pod="a", namespace="shop", kind="Rollout", name="web"}', values: 0x3 2x8 stale}
+      - {series: 'kube_belay_caught_pods_overdue{pod="b", namespace="shop", kind="Rollout", name="web"}', values: 0x3 2x8 stale}
+    alert_rule_test:
+      - {alertname: KubeBelayCaughtPodOverdue, eval_time: 7m}
+      - alertname: KubeBelayCaughtPodOverdue
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, kind: Rollout, name: web}
+            exp_annotations:
+              summary: 2 caught pod(s) of Rollout shop/web have outlasted --max-catch.
+              runbook_url: docs/runbook.md#kubebelaycaughtpodoverdue
+      - {alertname: KubeBelayCaughtPodOverdue, eval_time: 14m}
+
+  - name: a record stays unreadable for longer than an upgrade takes
+    interval: 1m
+    input_series:
+      - {series: 'kube_belay_caught_pods_unreadable{namespace="shop"}', values: 1x12 stale}
+    alert_rule_test:
+      - {alertname: KubeBelayUnreadableRecord, eval_time: 8m}
+      - alertname: KubeBelayUnreadableRecord
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop}
+            exp_annotations:
+              summary: The guard cannot read the record of 1 caught pod(s) in shop, and will not release them.
+              runbook_url: docs/runbook.md#kubebelayunreadablerecord
+      - {alertname: KubeBelayUnreadableRecord, eval_time: 14m}
+
   - name: weights disagree for longer than a reconcile takes
     interval: 1m
     input_series:

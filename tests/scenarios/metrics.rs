@@ -1,8 +1,10 @@
-//! What Prometheus sees of a hold, from before it begins until its backend is gone.
+//! What Prometheus sees of a hold, a catch and a bridge, from when it begins until it is gone.
 
 use testbed::elb::Fault;
-use testbed::{Guard, NAMESPACE, eventually, kind};
+use testbed::traces::CATCH_RECORD;
+use testbed::{Guard, NAMESPACE, Testbed, eventually, json, kind};
 
+use crate::BINARY;
 use crate::scale_downs::stuck_release;
 use crate::support::guarded;
 
@@ -57,4 +59,32 @@ async fn a_hold_shows_in_the_metrics_and_a_backends_series_go_with_it() {
     }
     eventually("no series names the backends", async || !guard.admin.get("/metrics").await.body.contains("web-p"))
         .await;
+}
+
+#[tokio::test]
+async fn pods_that_stay_caught_or_bridged_show_in_the_series_that_the_alerts_read() {
+    let bed = Testbed::start().await;
+    let guard = bed.guard(BINARY).catching().flag("--max-catch", "3s").start().await;
+    bed.web_app("api", 1).await;
+    let web = stuck_release(&bed, 2).await;
+    web.scale("v1", 0).await.assert_caught("traffic-leaving");
+    let typo = bed.kube.patch(kind::SERVICE, "api", json!({"spec": {"selector": {"app": "pai"}}})).await;
+    typo.assert_verdict(true, "bridge (empty-selector)");
+
+    shows(&guard, "caught_pods", "scale-down", |pods| pods == 2.0).await;
+    shows(&guard, "caught_pod_age_seconds", "traffic-leaving", |seconds| seconds > 1.0).await;
+    shows(&guard, "caught_pods_overdue", "web", |pods| pods == 2.0).await;
+    let spoilt = bed.kube.caught_pods().await.pop_first().unwrap();
+    bed.kube.annotate(kind::POD, &spoilt, CATCH_RECORD, "{").await.assert_ok();
+    shows(&guard, "caught_pods_unreadable", NAMESPACE, |pods| pods == 1.0).await;
+
+    bed.elb.rule_writes.resume();
+    shows(&guard, "catch_seconds_count", "", |pods| pods == 1.0).await;
+    eventually("no series counts the released pod", async || {
+        guard.metrics().await.series("kube_belay_caught_pods", &[]).is_empty()
+    })
+    .await;
+    // No pod will ever match, so the bridge outlasts the 12 s after which one for an unstored flip goes.
+    shows(&guard, "bridge_age_seconds", "api", |seconds| seconds > 14.0).await;
+    assert_eq!(bed.kube.caught_pods().await, [spoilt].into());
 }

@@ -7,10 +7,11 @@ use testbed::guard::webhooks;
 use testbed::host::{Http, Port, Process, run, tool};
 use testbed::{Guard, Json, Testbed, Value, eventually, json, kind};
 
+use crate::BINARY;
 use crate::commands::account;
 use crate::documented::in_repository;
 use crate::scale_downs::stuck_release;
-use crate::support::{guarded, try_zero};
+use crate::support::try_zero;
 
 const CHART: &str = "deploy/helm/kube-belay";
 const ALERTS: &str = "deploy/helm/kube-belay/monitoring/alerts.yaml";
@@ -90,19 +91,26 @@ impl Prometheus {
 
 #[tokio::test]
 async fn prometheus_has_data_for_every_panel_during_an_incident_and_sees_the_guard_bypassed() {
-    let (bed, mut guard) = guarded().await;
+    let bed = Testbed::start().await;
+    let mut guard = bed.guard(BINARY).allowing_catch().start().await;
     let mut prometheus = Prometheus::start(&bed, &guard).await;
     let shop = bed.blue_green("shop", 1, BalancerType::Application).await;
     bed.web_app("api", 1).await;
+    let cart = bed.ping_pong("cart", 1).await;
+    bed.kube.annotate(kind::ROLLOUT, "cart", "kube-belay.io/catch", "true").await.assert_ok();
     let web = stuck_release(&bed, 1).await;
     web.scale("v1", 0).await.assert_held("traffic-leaving");
+    cart.declare(0, 100).await.assert_allowed();
+    cart.scale("v1", 0).await.assert_caught("traffic-leaving");
     bed.elb.target_writes.stall();
     shop.select("shop", "v2").await.assert_ok();
 
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
     let targets = dashboard["panels"].items().iter().flat_map(|panel| panel["targets"].items());
     let queries = targets.map(|it| it["expr"].text().replace("$namespace", "shop").replace("$__rate_interval", "1m"));
-    let (afterwards, during): (Vec<_>, Vec<_>) = queries.partition(|query| query.contains("kube_belay_hold_seconds"));
+    let ended =
+        |query: &String| ["kube_belay_hold_seconds", "kube_belay_catch_seconds"].iter().any(|it| query.contains(it));
+    let (afterwards, during): (Vec<_>, Vec<_>) = queries.partition(ended);
     assert!(during.len() > 10 && !afterwards.is_empty());
     for query in during {
         eventually(&format!("there is data for {query}"), async || {
@@ -111,6 +119,7 @@ async fn prometheus_has_data_for_every_panel_during_an_incident_and_sees_the_gua
         })
         .await;
     }
+    succeeds("promtool", &["check", "metrics"], &guard.admin.get("/metrics").await.body).await;
     bed.elb.rule_writes.resume();
     web.scale_when_woken("v1", 0).await;
     for query in afterwards {

@@ -122,6 +122,11 @@ impl World {
                 self.app(workload).build_bridge(&flip);
                 (Some(workload), Ok(ApiReply::Done))
             }
+            ApiCall::BuildFollowingBridge(..)
+            | ApiCall::Catch(_)
+            | ApiCall::Probe(_)
+            | ApiCall::Release { .. }
+            | ApiCall::WakePod { .. } => panic!("catching is off, and the guard asks for {call:?}"),
             ApiCall::UpdateSlice { id, seen, pods } => {
                 let workload = workload_in(&id.namespace);
                 (Some(workload), self.app(workload).replace_slice(from, &seen, Some(pods)))

@@ -11,6 +11,9 @@ imagePullSecrets: []
 mode: audit
 # Grants the writes that enforcing needs while mode is audit. Set it before any namespace or object asks for enforce.
 allowEnforce: false
+# Adds the webhooks and rights that catching needs while guard.catch is off. Set it before any namespace or owner asks
+# for catching, and keep it until no pod is caught.
+allowCatch: false
 
 # Flags of `kube-belay serve`. An empty value leaves the flag's default.
 guard:
@@ -20,6 +23,9 @@ guard:
   maxHold: ""
   onUnknown: ""
   bridges: ""
+  # on admits a scale-down and keeps its pods until they can go, and judges evictions: see docs/catching.md.
+  catch: ""
+  maxCatch: ""
   allowZeroUsers: []
   albAnnotationPrefix: ""
   logLevel: ""
@@ -40,7 +46,7 @@ aws:
   burst: null
 
 webhook:
-  # Ignore lets writes through while no replica answers. Fail blocks the guarded ones.
+  # Ignore lets writes through while no replica answers. Fail blocks the guarded ones, and rules out catching.
   failurePolicy: Ignore
   timeoutSeconds: 3
   # Left out, as is the guard's own namespace.
@@ -106,7 +112,7 @@ podLabels: {}
 serviceAccount:
   annotations: {}
 
-# Confines the guard's writes to its own labels, slices, Leases and CA bundles.
+# Confines the guard's writes to its own labels, slices, Leases, CA bundles and caught pods.
 admissionPolicy:
   enabled: true
 

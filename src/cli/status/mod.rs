@@ -1,5 +1,6 @@
 //! `kube-belay status`: what the running guard knows, from all its replicas.
 
+mod caught;
 mod fetch;
 mod render;
 

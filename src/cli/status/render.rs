@@ -27,6 +27,8 @@ pub(super) fn render(page: &mut Page, snapshot: &Snapshot, namespace: Option<&Na
         page.message("    ", &hold.message);
     }
 
+    super::caught::render(page, &snapshot.caught, wide);
+
     if !snapshot.bridges.is_empty() {
         page.heading("Bridges");
     }
@@ -105,7 +107,7 @@ fn backend(page: &mut Page, view: &BackendView, lead: &str, indent: &str, wide: 
 
 fn audit(page: &mut Page, entries: &[AuditView], wide: bool) {
     if entries.is_empty() {
-        return page.line("  Nothing: no write would have been held, refused, bridged or kept.");
+        return page.line("  Nothing: no write would have been held, refused, caught, bridged or kept.");
     }
     let row = |entry: &AuditView| {
         let waited = |seconds| match Duration::try_from_secs_f64(seconds) {

@@ -89,7 +89,9 @@ impl<'a> Endpoints<'a> {
             return None;
         }
         if self.bridges(member) {
-            return Some(Linger::Bridged);
+            // A bridge that follows a selector keeps its pods in the backend until they are replaced, one by one.
+            let mut followed = self.sources_in(member.namespace).flat_map(|it| it.namespace.followed_by(&it.id.name));
+            return (!followed.any(|it| it.selector.selects(&member.pod.labels))).then_some(Linger::Bridged);
         }
         let linger = self.draining(member.pod, self.left(member)).max(self.may_be_registered_late(member.pod));
         linger.filter(|_| !self.ip_targets || self.owns_target(member))

@@ -3,7 +3,7 @@
 use std::fmt::{Display, from_fn};
 
 use super::brief;
-use crate::evidence::{clip, excerpt};
+use crate::evidence::{Kind, clip, excerpt};
 use crate::policy::{Intent, Missing, Waiver};
 
 pub(super) fn lack(missing: &Missing) -> impl Display {
@@ -53,15 +53,18 @@ pub(super) fn purpose(intent: Intent) -> &'static str {
     }
 }
 
-pub(super) fn excuse(waiver: Waiver) -> String {
+pub(super) fn excuse(waiver: Waiver, kind: Kind) -> String {
     match waiver {
         Waiver::Override { until } => format!("kube-belay.io/allow-until is set until {until}"),
+        Waiver::MaxHold(limit) if kind == Kind::Pod => format!("a pod's removal is held for {} at most", brief(limit)),
         Waiver::MaxHold(limit) => format!("a partial scale-down is held for {} at most", brief(limit)),
         Waiver::Abort => "a partial scale-down is never held during an abort".into(),
         Waiver::TestEntrance => "the rule is a test entrance".into(),
         Waiver::OnUnknown => "--on-unknown is allow".into(),
         Waiver::BridgesOff => "bridges are off, and a denial would wedge the rollout".into(),
         Waiver::Controller => "a denial would wedge the controller that writes it".into(),
+        Waiver::DryRun => "it is a dry run".into(),
+        Waiver::Teardown => "a deletion does not wait for evidence".into(),
         Waiver::Preview => "it is a dry run, and the same commit may create what is missing".into(),
     }
 }

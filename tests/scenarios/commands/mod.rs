@@ -1,6 +1,7 @@
 //! The operator's commands, run as a user would. Their output is in `snapshots/`; `INSTA_UPDATE=always` rewrites it.
 
 mod allow;
+mod caught;
 mod failures;
 mod proxy;
 mod scan;
@@ -59,6 +60,7 @@ impl Transcript {
     fn check(&self, name: &str) {
         let filters = vec![
             (r"\d{4}-\d\d-\d\dT[\d:]+Z", "[time]"),
+            (r"overdue in \w+", "overdue in [span]"),
             (r"\b(\d+m)?\d+s\b|\b(?:[2-9]|1[0-4])m\b", "[span]"),
             (r"(\[span\]) {2,}", "$1   "),
             (r"127\.0\.0\.1:\d+|port \d+", "[port]"),
@@ -68,6 +70,7 @@ impl Transcript {
             (r"version \d+\.\d+\.\d+", "version [version]"),
             // A pod template's hash differs between versions of Kubernetes.
             (r"(pod-template-hash=|of api-)\w+", "$1[hash]"),
+            (r"\b(\w+-v\d)-[a-z0-9]{5}\b", "$1-[pod]"),
         ];
         insta::with_settings!({filters => filters, omit_expression => true, prepend_module_to_snapshot => false}, {
             insta::assert_snapshot!(name, self.0);

@@ -8,7 +8,7 @@ use testbed::{Json, Kube, Reply, Testbed, Value, With, eventually, json, kind, m
 
 use super::release::{CHART, NAME, Release};
 
-async fn render(values: &[&str]) -> Output {
+pub(super) async fn render(values: &[&str]) -> Output {
     let mut helm = Command::new(tool("helm"));
     helm.args(["template", NAME, CHART, "--namespace", NAMESPACE, "--kube-version", "1.30.0"]);
     helm.args(values.iter().flat_map(|value| ["--set", value]));
@@ -33,6 +33,9 @@ async fn bad_values_are_rejected_by_name() {
         ("mode=enforcing", "mode"),
         ("webhook.failurPolicy=Fail", "failurPolicy"),
         ("guard.settle=soon", "settle"),
+        ("guard.catch=yes", "catch"),
+        ("guard.catch=on,webhook.failurePolicy=Fail", "need webhook.failurePolicy=Ignore"),
+        ("allowCatch=true,webhook.failurePolicy=Fail", "need webhook.failurePolicy=Ignore"),
         ("tls.source=secret", "tls."),
         ("ports.drain=8080", "ports must all differ"),
     ] {
@@ -44,7 +47,7 @@ async fn bad_values_are_rejected_by_name() {
 #[tokio::test]
 async fn the_api_server_accepts_every_option() {
     let bed = Testbed::start().await;
-    let options: [(&[&str], &[&str]); 4] = [
+    let options: [(&[&str], &[&str]); 5] = [
         (&["hostNetwork=true", "ports.webhook=10260"], &["ClusterFirstWithHostNet", "[::]:10260"]),
         (
             &["networkPolicy.enabled=true", "aws.roleArn=arn:aws:iam::111122223333:role/belay", "aws.region=eu-west-1"],
@@ -58,6 +61,7 @@ async fn the_api_server_accepts_every_option() {
             &["mode=enforce", "sidecar.enabled=false", "guard.bridges=false", "aws.rate=2"],
             &["--bridges=off", "--aws-rate=2"],
         ),
+        (&["mode=enforce", "guard.catch=true", "guard.maxCatch=2h"], &["--catch=on", "--max-catch=2h"]),
     ];
     for (values, expected) in options {
         let rendered = render(values).await.assert_success().stdout;
@@ -73,7 +77,7 @@ async fn the_api_server_accepts_every_option() {
 
 /// No guard is running and the webhooks fail closed, so a write fails exactly when it is sent to one.
 #[track_caller]
-fn was_sent(reply: Reply) -> bool {
+pub(super) fn was_sent(reply: Reply) -> bool {
     assert!(reply.is_ok() || reply.message().contains("failed calling webhook"), "{}", reply.message());
     !reply.is_ok()
 }
@@ -137,7 +141,7 @@ fn slice(name: &str, manager: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_confined(reply: Reply) {
+pub(super) fn assert_confined(reply: Reply) {
     assert!(reply.message().contains("denied request: kube-belay may"), "{}: {}", reply.code, reply.message());
 }
 

@@ -9,7 +9,7 @@ use crate::BINARY;
 use crate::incidents::{self, Incident, Protection};
 
 /// The testbed's times, and a short shutdown.
-const ENFORCING: [&str; 5] =
+pub(super) const ENFORCING: [&str; 5] =
     ["mode=enforce", "guard.settle=3s", "guard.staleWriteWindow=20s", "aws.rate=20", "guard.shutdownDelaySeconds=3"];
 
 /// The keys that the incidents set themselves, as a user would.
@@ -36,7 +36,7 @@ async fn traces(bed: &Testbed) -> Vec<String> {
 }
 
 /// Uninstalls, ending the guards when their Deployment goes, and returns what the hook printed.
-async fn uninstall(bed: &Testbed, release: Release<'_>, guards: Vec<Guard>) -> String {
+pub(super) async fn uninstall(bed: &Testbed, release: Release<'_>, guards: Vec<Guard>) -> String {
     let kubelet = async {
         release.kube.wait_until_gone(kind::DEPLOYMENT, NAME).await;
         futures::future::join_all(guards.into_iter().map(|guard| release.stop(guard))).await;
@@ -92,6 +92,7 @@ async fn an_uninstall_during_a_hold_removes_all_that_the_guard_wrote() {
 
     let printed = uninstall(&bed, release, guards).await;
     assert!(printed.contains("removed label kube-belay.io/held of ReplicaSet shop/"), "{printed}");
+    assert!(printed.contains("did not look for caught pods, having no right"), "{printed}");
     web.scale("v1", 0).await.assert_allowed();
 }
 

@@ -1,5 +1,6 @@
 //! Installing and running the guard as an operator would: the chart, certificates, limits and removal.
 
+mod catching;
 mod certificates;
 mod chart;
 mod conditions;

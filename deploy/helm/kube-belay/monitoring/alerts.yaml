@@ -22,6 +22,26 @@ groups:
           summary: "Old pods have served Service {{ $labels.namespace }}/{{ $labels.service }} through a bridge for over 15 minutes."
           runbook_url: docs/runbook.md#kubebelaylongbridge
 
+      - alert: KubeBelayCaughtPodOverdue
+        # The guard releases an overdue pod at once if it can, so one that stays has nothing proven to take its place.
+        expr: max by (namespace, kind, name) (kube_belay_caught_pods_overdue) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} caught pod(s) of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} have outlasted --max-catch."
+          runbook_url: docs/runbook.md#kubebelaycaughtpodoverdue
+
+      - alert: KubeBelayUnreadableRecord
+        # Long enough for a rolling upgrade, in which an old replica may meet a newer one's record.
+        expr: max by (namespace) (kube_belay_caught_pods_unreadable) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The guard cannot read the record of {{ $value }} caught pod(s) in {{ $labels.namespace }}, and will not release them."
+          runbook_url: docs/runbook.md#kubebelayunreadablerecord
+
       - alert: KubeBelayWeightsDisagree
         expr: max by (namespace, service, backend) (kube_belay_backend_disagreement_seconds) > 300
         for: 1m

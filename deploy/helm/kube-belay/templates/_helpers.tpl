@@ -44,6 +44,16 @@ kube-belay-tls
 {{- end -}}
 {{- end }}
 
+{{/* A value that is on, off or unset. YAML reads a bare on or off as a boolean. */}}
+{{- define "kube-belay.switch" -}}
+{{- if kindIs "bool" . }}{{ ternary "on" "off" . }}{{ else if . }}{{ . }}{{ end -}}
+{{- end }}
+
+{{/* Not empty if any workload may have catching on. */}}
+{{- define "kube-belay.catches" -}}
+{{- if or .Values.allowCatch (eq (include "kube-belay.switch" .Values.guard.catch) "on") }}true{{ end -}}
+{{- end }}
+
 {{/* What the guard's pods and the cleanup pod have in common. Both meet the restricted Pod Security level. */}}
 {{- define "kube-belay.pod" -}}
 securityContext:

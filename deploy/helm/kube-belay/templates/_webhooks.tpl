@@ -41,6 +41,18 @@ namespaceSelector:
     {{- end }}
 {{- end }}
 
+{{- define "kube-belay.replicasGoDown" -}}
+- name: replicas-go-down
+  expression: object.?spec.?replicas.orValue(0) < oldObject.?spec.?replicas.orValue(0)
+{{- end }}
+
+{{- define "kube-belay.notTeardown" -}}
+- name: not-teardown
+  expression: >-
+    !(request.userInfo.username in ['system:serviceaccount:kube-system:namespace-controller',
+    'system:serviceaccount:kube-system:generic-garbage-collector'])
+{{- end }}
+
 {{- define "kube-belay.serviceChanged" -}}
 - name: spec-or-load-balancer-annotations-change
   expression: >-

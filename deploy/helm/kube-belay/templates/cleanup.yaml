@@ -33,6 +33,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, delete]
+  {{- if include "kube-belay.catches" . }}
+  # In audit mode too, since pods may have been caught before the mode went back.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

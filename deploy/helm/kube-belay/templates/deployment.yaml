@@ -2,8 +2,6 @@
 {{- $tls := .Values.tls -}}
 {{- $guard := .Values.guard -}}
 {{- if ne (len (values $ports | toStrings | uniq)) (len $ports) }}{{ fail "ports must all differ" }}{{ end -}}
-{{- /* YAML reads a bare on or off as a boolean. */ -}}
-{{- $bridges := kindIs "bool" $guard.bridges | ternary (ternary "on" "off" (not (empty $guard.bridges))) $guard.bridges -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -98,7 +96,9 @@ spec:
               "stale-write-window" $guard.staleWriteWindow
               "max-hold" $guard.maxHold
               "on-unknown" $guard.onUnknown
-              "bridges" $bridges
+              "bridges" (include "kube-belay.switch" $guard.bridges)
+              "catch" (include "kube-belay.switch" $guard.catch)
+              "max-catch" $guard.maxCatch
               "allow-zero-users" (join "," $guard.allowZeroUsers)
               "alb-annotation-prefix" $guard.albAnnotationPrefix
               "log-level" $guard.logLevel

@@ -1,4 +1,5 @@
 {{- $enforces := or (eq .Values.mode "enforce") .Values.allowEnforce -}}
+{{- $catches := include "kube-belay.catches" . -}}
 {{- $selfIssues := eq .Values.tls.source "self" -}}
 {{- $annotations := deepCopy .Values.serviceAccount.annotations -}}
 {{- with .Values.aws.roleArn }}{{ $_ := set $annotations "eks.amazonaws.com/role-arn" . }}{{ end -}}
@@ -52,6 +53,24 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [create, update, delete]
+  {{- end }}
+  {{- if $catches }}
+  # To judge evictions and StatefulSets.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if and $catches $enforces }}
+  # To catch pods and release them.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   {{- end }}
   {{- if $selfIssues }}
   - apiGroups: [admissionregistration.k8s.io]

@@ -12,8 +12,7 @@ webhooks:
       "apps" (list "replicasets" "replicasets/scale"))) | nindent 4 }}
     matchConditions:
       # A Scale leaves out replicas when they are 0. A stored ReplicaSet always has them.
-      - name: replicas-go-down
-        expression: object.?spec.?replicas.orValue(0) < oldObject.?spec.?replicas.orValue(0)
+      {{- include "kube-belay.replicasGoDown" . | nindent 6 }}
   - name: owners.kube-belay.io
     {{- $validate | nindent 4 }}
     {{- include "kube-belay.rules" (dict "operation" "UPDATE" "resources" (dict
@@ -61,10 +60,35 @@ webhooks:
       "eks.amazonaws.com" (list "targetgroupbindings"))) | nindent 4 }}
     matchConditions:
       # Teardown is always allowed, and must not depend on the guard being up.
-      - name: not-teardown
+      {{- include "kube-belay.notTeardown" . | nindent 6 }}
+  {{- if include "kube-belay.catches" . }}
+  {{- /* These must fail open, or no pod could be deleted and no node drained while the guard is down. */}}
+  {{- if ne .Values.webhook.failurePolicy "Ignore" }}
+  {{- fail (print "guard.catch and allowCatch need webhook.failurePolicy=Ignore: the pod webhooks always fail open, "
+    "so a catch would be weaker than the hold that it replaces") }}
+  {{- end }}
+  - name: pods.kube-belay.io
+    {{- $validate | nindent 4 }}
+    {{- include "kube-belay.rules" (dict "operation" "DELETE" "resources" (dict "" (list "pods"))) | nindent 4 }}
+    matchConditions:
+      {{- include "kube-belay.notTeardown" . | nindent 6 }}
+      # A ReplicaSet repeats its DELETE of a pod that has been caught. The guard tests this webhook with a dry run.
+      - name: caught-or-running-under-a-set
         expression: >-
-          !(request.userInfo.username in ['system:serviceaccount:kube-system:namespace-controller',
-          'system:serviceaccount:kube-system:generic-garbage-collector'])
+          'kube-belay.io/caught' in oldObject.metadata.?labels.orValue({}) || request.?dryRun.orValue(false) ||
+          !has(oldObject.metadata.deletionTimestamp) &&
+          oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ['ReplicaSet', 'StatefulSet'])
+  # The review holds only the Eviction, so nothing about the pod can narrow this one.
+  - name: evictions.kube-belay.io
+    {{- $validate | nindent 4 }}
+    {{- include "kube-belay.rules" (dict "operation" "CREATE" "resources" (dict "" (list "pods/eviction"))) | nindent 4 }}
+  - name: statefulsets.kube-belay.io
+    {{- $validate | nindent 4 }}
+    {{- include "kube-belay.rules" (dict "operation" "UPDATE" "resources" (dict
+      "apps" (list "statefulsets" "statefulsets/scale"))) | nindent 4 }}
+    matchConditions:
+      {{- include "kube-belay.replicasGoDown" . | nindent 6 }}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

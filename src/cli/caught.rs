@@ -1,0 +1,57 @@
+//! Finding and releasing caught pods without a guard, as `allow` and `cleanup` do. All their state is on the pods.
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use super::cleanup::WRITES_AT_ONCE;
+use super::objects::Cluster;
+use crate::cluster::{Error, Parser, catch};
+use crate::evidence::{CatchRecord, Kind, Name, Object, ObjectId};
+
+pub(super) struct CaughtPod {
+    pub id: ObjectId,
+    uid: Name,
+    pub owner: Option<ObjectId>,
+    /// Or why it is unreadable.
+    pub record: Result<CatchRecord, Name>,
+}
+
+impl CaughtPod {
+    /// The guard's own parser decides what counts as caught.
+    fn parse(item: &Value) -> Option<Self> {
+        let parsed = Parser::default().parse(Kind::Pod, &item.to_string()).ok()?;
+        let Object::Pod(pod) = parsed.object? else { return None };
+        // A pod that has ended stays until someone deletes it.
+        if !item["metadata"]["deletionTimestamp"].is_null() {
+            return None;
+        }
+        let caught = pod.caught?;
+        Some(Self {
+            owner: caught.owner.as_ref().map(|owner| parsed.id.beside(owner.kind, &owner.name)),
+            id: parsed.id,
+            uid: item["metadata"]["uid"].as_str()?.into(),
+            record: caught.record.clone(),
+        })
+    }
+
+    /// What to tell the user of a pod that is never released.
+    pub(super) fn why_left(&self) -> Option<String> {
+        let (why, ObjectId { namespace, name, .. }) = (self.record.as_ref().err()?, &self.id);
+        Some(format!("left {} alone: {why}. If it may go: kubectl delete pod {name} -n {namespace}", self.id))
+    }
+}
+
+/// In one namespace or in all, but for those that are being deleted.
+pub(super) async fn find(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<CaughtPod>, Error> {
+    let mut pods = Vec::new();
+    let note = |item: Value| pods.extend(CaughtPod::parse(&item));
+    cluster.list(Kind::Pod, namespace, ("labelSelector", catch::LABEL), note).await?;
+    Ok(pods)
+}
+
+/// Deletes those whose record is readable, and says how each fared.
+pub(super) async fn release<'a>(cluster: &Cluster, pods: &'a [CaughtPod]) -> Vec<(&'a CaughtPod, Result<(), Error>)> {
+    let readable = pods.iter().filter(|pod| pod.record.is_ok());
+    let deletes = readable.map(async |pod| (pod, catch::release(&cluster.api, &pod.id, &pod.uid).await));
+    stream::iter(deletes).buffered(WRITES_AT_ONCE).collect().await
+}

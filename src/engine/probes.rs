@@ -1,0 +1,39 @@
+//! Whether pods can be caught in each namespace, as the latest dry runs have shown. A scale-down is admitted as a catch
+//! only if they can, since nothing else would keep its pods.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::ApiError;
+use crate::evidence::{Name, Time};
+use crate::policy::{CannotCatch, Change, Write};
+
+/// How long a result counts, and how long a failure does that may pass by itself.
+const LIFETIME: Duration = Duration::from_secs(30);
+const AFTER_A_HICCUP: Duration = Duration::from_secs(2);
+
+/// Until when each namespace's result counts, and the failure if it was one.
+#[derive(Default)]
+pub(super) struct Probes(BTreeMap<Name, (Time, Option<CannotCatch>)>);
+
+impl Probes {
+    fn latest(&self, change: &Change, now: Time) -> Option<&Option<CannotCatch>> {
+        let known = self.0.get(&change.object.namespace).filter(|_| matches!(change.write, Write::Scale { .. }));
+        known.filter(|(until, _)| now < *until).map(|(_, failure)| failure)
+    }
+
+    pub(super) fn has_passed(&self, change: &Change, now: Time) -> bool {
+        self.latest(change, now).is_some_and(Option::is_none)
+    }
+
+    pub(super) fn failure_for(&self, change: &Change, now: Time) -> Option<CannotCatch> {
+        self.latest(change, now)?.clone()
+    }
+
+    pub(super) fn record(&mut self, namespace: &Name, error: Option<&ApiError>, now: Time) {
+        let is_a_hiccup = error.is_some_and(|error| error.is_overtaken() || !error.cannot_catch().lasting);
+        let until = now + if is_a_hiccup { AFTER_A_HICCUP } else { LIFETIME };
+        self.0.retain(|_, (until, _)| now < *until);
+        self.0.insert(namespace.clone(), (until, error.map(ApiError::cannot_catch)));
+    }
+}

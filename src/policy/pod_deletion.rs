@@ -1,0 +1,102 @@
+//! A pod's DELETE. It is judged only where the cluster shows that its controller wants it gone: as surplus to a
+//! ReplicaSet, or as an old revision's pod in a StatefulSet. Any other passes, whoever asks.
+
+use std::time::Duration;
+
+use super::case::Case;
+use super::pods::backends_near;
+use super::subject::{Subject, Table};
+use super::teardown::COLLECTORS;
+use super::{Action, Detail, Need, Reason, Verdict, eviction, scale_down};
+use crate::evidence::{Backend, CatchCause, CatchRecord, Member, Mode, Pod, StatefulSet, Strategy};
+
+/// The ReplicaSet controller repeats a DELETE if it syncs before its own cache shows the catch.
+const REPEAT: Duration = Duration::from_secs(30);
+const REVISION: &str = "controller-revision-hash";
+
+/// `ready` and `caught` are what the review says of the pod.
+pub(super) fn judge(case: &mut Case<'_>, ready: bool, caught: bool) {
+    let change = case.change;
+    if COLLECTORS.contains(&change.user.as_str()) {
+        return case.allow(Reason::Teardown);
+    }
+    let cached = case.pod();
+    if (ready || caught) && cached.is_none_or(|it| it.pod.caught.is_some() != caught || (ready && !it.pod.ready)) {
+        case.must_confirm = true;
+        case.rest_on(change.object.clone());
+        case.leniency = case.patience_with_a_pod();
+    }
+    let Some(member) = cached else { return };
+    if let Some(record) = member.pod.catch_record() {
+        return judge_repeat(case, record);
+    }
+    let backends = backends_near(case.evidence, member.namespace, &[member], Vec::new());
+    let may_be_unseen = case.namespace().is_some_and(|it| it.unseen_edits().next().is_some());
+    if member.pod.terminating || (backends.is_empty() && !may_be_unseen) {
+        return;
+    }
+    if member.pod.replica_set.is_some() {
+        judge_surplus(case, member, &backends);
+    } else if member.pod.stateful_set.is_some() && !backends.is_empty() {
+        judge_update(case, member);
+    }
+}
+
+/// If that DELETE succeeded, the controller would wait minutes to see a pod go that is no longer its own.
+fn judge_repeat(case: &mut Case<'_>, record: &CatchRecord) {
+    let repeats = record.cause == CatchCause::ScaleDown && record.caller == case.change.user;
+    if repeats && case.now < record.since + REPEAT && !case.change.preview {
+        let reason = Reason::ALL.iter().find(|it| it.as_str() == record.reason).unwrap_or(&Reason::LastPods);
+        case.find(Verdict::new(Action::Catch, *reason, Mode::Enforce));
+    }
+}
+
+fn judge_surplus<'a>(case: &mut Case<'a>, member: Member<'a>, backends: &[&'a Backend]) {
+    let Some(subject) = Subject::of_pod(case, member, Table::ScaleDown) else { return };
+    let mut is_enforced = |backend: &&Backend| {
+        backend.routes().map(Some).chain([None]).any(|route| case.mode_for(backend, route) == Mode::Enforce)
+    };
+    let is_enforced = backends.iter().any(&mut is_enforced) || case.mode() == Mode::Enforce;
+    if !is_enforced || !case.is_catching() || !subject.may_be_doubled() {
+        return;
+    }
+    case.leniency = case.patience_with_a_pod();
+    match &case.change.cannot_catch {
+        Some(failure) if failure.lasting => return case.note_that_it_cannot_catch(failure),
+        Some(failure) => {
+            let mut verdict = Verdict::new(Action::Hold, Reason::EvidenceUnavailable, Mode::Enforce);
+            case.leniency.into_iter().for_each(|waiver| verdict.waive(waiver));
+            return case.find(verdict.with(Detail::Cause(format!("it could not be caught ({})", failure.cause).into())));
+        }
+        None => {}
+    }
+    // The cache may not have the scale-down yet, or may lack some of the pods that make up the surplus.
+    case.must_confirm |= backends.iter().any(|backend| scale_down::serves(&case.endpoints(backend), member));
+    let size = case.evidence.workload(&subject.id).map_or(0, |it| it.replicas);
+    if subject.pods.len() > size as usize {
+        return scale_down::judge(case, &subject, size);
+    }
+    if case.change.met.contains(&Need::Confirm(subject.id.clone())) {
+        case.rest_on(subject.id.its_pods());
+    }
+    case.allow(Reason::NoWorse);
+}
+
+fn judge_update<'a>(case: &mut Case<'a>, member: Member<'a>) {
+    let Some(subject) = Subject::of_pod(case, member, Table::Eviction).filter(|_| case.is_catching()) else { return };
+    let Some(Strategy::StatefulSet(stateful_set)) = subject.owner.map(|owner| &owner.strategy) else { return };
+    case.must_confirm |= member.pod.ready;
+    case.leniency = case.patience_with_a_pod();
+    if is_being_replaced(member.pod, stateful_set, subject.replicas()) {
+        eviction::judge_removal(case, &subject);
+    } else {
+        case.allow(Reason::NoWorse);
+    }
+}
+
+/// The controller deletes its first pod before it says in its status which revision is the new one.
+fn is_being_replaced(pod: &Pod, stateful_set: &StatefulSet, replicas: u32) -> bool {
+    let ordinal = pod.name.to_name().rsplit('-').next().and_then(|it| it.parse::<u32>().ok());
+    let is_wanted = ordinal.and_then(|it| it.checked_sub(stateful_set.first_ordinal)).is_some_and(|it| it < replicas);
+    is_wanted && stateful_set.update_revision.as_ref().is_none_or(|revision| pod.labels.get(REVISION) != Some(revision))
+}
