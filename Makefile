@@ -11,8 +11,9 @@ test: tools
 	cargo test --locked --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
 
 # Beside real controllers, from the folder PEERS_DIR: see docs/controllers.md. One flow: make test-peers ONLY=abort
+# Not all three runs of each: make test-peers RUNS=holding,catching
 test-peers: tools
-	ONLY=$(ONLY) cargo test --locked --test peers -- --ignored --nocapture
+	ONLY=$(ONLY) RUNS=$(RUNS) cargo test --locked --test peers -- --ignored --nocapture
 
 # See docs/simulation.md. Fewer histories, or other ones: make simulate HISTORIES=10000 FIRST_SEED=5000000
 # To go on past a failure: make simulate FAILURES=100

@@ -10,6 +10,7 @@ mod report;
 mod review;
 mod rows;
 mod servers;
+mod turns;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,8 @@ enum Row {
     Large,
     /// A scale through the API server
     Scale,
+    /// A pod DELETE and an eviction that touch no backend, through the API server
+    PodDelete,
     /// Time until ready
     Ready,
     /// Peak memory, in the usual cluster
@@ -58,7 +61,7 @@ struct Flags {
     #[arg(long, default_value = "50", value_parser = clap::value_parser!(u32).range(3..=500))]
     size: u32,
 
-    /// Replay the usual cluster too, which saves minutes. `scale` and `ready` need the API server
+    /// Replay the usual cluster too, which saves minutes. `scale`, `pod-delete` and `ready` need the API server
     #[arg(long)]
     replay: bool,
 
@@ -91,14 +94,17 @@ async fn measure(flags: &Flags) {
     let wanted = |row| flags.rows.is_empty() || flags.rows.contains(&row);
     let (host, mut report, usual) = (Host::new(&flags.binary), Report::default(), Shape::spread(flags.size));
 
-    if [Row::Reviews, Row::Large, Row::Scale, Row::Ready, Row::Memory].into_iter().any(wanted) {
-        let real = !flags.replay || wanted(Row::Scale) || wanted(Row::Ready);
+    if [Row::Reviews, Row::Large, Row::Scale, Row::PodDelete, Row::Ready, Row::Memory].into_iter().any(wanted) {
+        let real = !flags.replay || [Row::Scale, Row::PodDelete, Row::Ready].into_iter().any(wanted);
         let cluster = if real { Cluster::real(usual).await } else { Cluster::replayed(usual).await };
         if wanted(Row::Ready) {
             rows::ready::measure(&host, &cluster, &mut report).await;
         }
         if wanted(Row::Scale) {
             rows::scale::measure(&host, &cluster, &mut report).await;
+        }
+        if wanted(Row::PodDelete) {
+            rows::pod_delete::measure(&host, &cluster, &mut report).await;
         }
         if wanted(Row::Reviews) || wanted(Row::Large) {
             let sides = rows::reviews::Sides { peers: wanted(Row::Reviews), shapes: wanted(Row::Large) };

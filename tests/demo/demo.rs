@@ -1,15 +1,19 @@
-//! `make demo`: replays each incident with no guard, in audit mode and enforced.
+//! `make demo`: replays each incident with no guard, in audit mode and enforced, and sets a catch beside a hold.
 
+#[path = "../scenarios/catching/canary.rs"]
+mod canary;
+mod delays;
 #[path = "../scenarios/incidents/mod.rs"]
 mod incidents;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use delays::Comparison;
 use futures::{StreamExt, stream};
 use incidents::{ALL, Incident, Protection};
 use testbed::{Tally, Timeline};
@@ -21,7 +25,7 @@ const PROTECTIONS: [(Protection, &str); 3] =
 #[derive(Parser)]
 struct Flags {
     /// The incidents to replay; all of them by default.
-    #[arg(value_parser = PossibleValuesParser::new(ALL.iter().map(|incident| &*incident.name().leak())))]
+    #[arg(value_parser = PossibleValuesParser::new(ALL.iter().map(|incident| &*incident.name().leak()).chain([delays::NAME])))]
     incidents: Vec<String>,
 
     /// How many replays run at once, each on a control plane of its own.
@@ -39,14 +43,23 @@ async fn main() -> ExitCode {
         eprintln!("The kube-belay binary is not built: run `make demo`.");
         return ExitCode::FAILURE;
     };
-    let chosen: Vec<_> = ALL
-        .iter()
-        .filter(|incident| flags.incidents.is_empty() || flags.incidents.contains(&incident.name()))
-        .collect();
-    let outcomes = replay_all(&chosen, binary, flags.jobs.get()).await;
+    let wanted = |name: &str| flags.incidents.is_empty() || flags.incidents.iter().any(|it| it == name);
+    let chosen: Vec<_> = ALL.iter().filter(|incident| wanted(&incident.name())).collect();
+    println!("Kubernetes is real here; AWS, the kubelet and the traffic are simulated, with their delays shrunk.");
+    let outcomes = replay_all(&chosen, &binary, flags.jobs.get()).await;
+    let mut comparison = None;
+    if wanted(delays::NAME) {
+        println!("Replaying one release with no guard, with holds and with catching...");
+        comparison = Some(Comparison::replay(&binary).await);
+    }
+
     let rows: Vec<_> = chosen.into_iter().zip(outcomes.chunks(PROTECTIONS.len())).collect();
     rows.iter().for_each(|(incident, outcomes)| print_timelines(incident, outcomes));
-    print_table(&rows);
+    comparison.iter().for_each(Comparison::print_timelines);
+    if !rows.is_empty() {
+        print_table(&rows);
+    }
+    comparison.iter().for_each(Comparison::print_table);
     if outcomes.iter().all(Option::is_some) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -56,14 +69,15 @@ fn guard_binary() -> Option<PathBuf> {
 }
 
 /// The outcomes, by incident and then by protection.
-async fn replay_all(chosen: &[&'static Incident], binary: PathBuf, jobs: usize) -> Vec<Outcome> {
+async fn replay_all(chosen: &[&'static Incident], binary: &Path, jobs: usize) -> Vec<Outcome> {
     let (start, total) = (Instant::now(), chosen.len() * PROTECTIONS.len());
-    println!("Kubernetes is real here; AWS, the kubelet and the traffic are simulated, with their delays shrunk.");
-    println!("Starting {} control planes on loopback, for {total} replays...", jobs.min(total));
+    if total > 0 {
+        println!("Starting {} control planes on loopback, for {total} replays...", jobs.min(total));
+    }
     let runs = chosen.iter().flat_map(|incident| PROTECTIONS.map(|protection| (*incident, protection)));
     let mut running = stream::iter(runs.enumerate())
         .map(async |(index, (incident, (protection, label)))| {
-            let binary = binary.clone();
+            let binary = binary.to_owned();
             // A runtime of its own, as in a test, so that all that a replay started ends with it.
             let replay = tokio::task::spawn_blocking(move || {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -92,18 +106,21 @@ fn print_timelines(incident: &Incident, outcomes: &[Outcome]) {
 }
 
 fn print_table(rows: &[(&Incident, &[Outcome])]) {
-    let row = |first: &str, cells: Vec<String>| {
-        println!("{first:<24}{}", cells.iter().map(|cell| format!("{cell:>20}")).collect::<String>());
-    };
     println!();
-    row("Requests", PROTECTIONS.iter().map(|(_, label)| (*label).to_owned()).collect());
+    print_row("Requests", PROTECTIONS.map(|(_, label)| label.to_owned()));
     for (incident, outcomes) in rows {
-        row(&incident.name(), outcomes.iter().map(lost).collect());
+        print_row(&incident.name(), outcomes.iter().map(lost));
     }
 }
 
+fn print_row(first: &str, cells: impl IntoIterator<Item = String>) {
+    println!("{first:<24}{}", cells.into_iter().map(|cell| format!("{cell:>20}")).collect::<String>());
+}
+
 fn lost(outcome: &Outcome) -> String {
-    outcome
-        .as_ref()
-        .map_or_else(|| "replay failed".into(), |(tally, _)| format!("{} of {} lost", tally.lost, tally.sent))
+    outcome.as_ref().map_or_else(|| "replay failed".into(), |(tally, _)| lost_of(tally))
+}
+
+fn lost_of(tally: &Tally) -> String {
+    format!("{} of {} lost", tally.lost, tally.sent)
 }

@@ -4,7 +4,7 @@ use futures::future::LocalBoxFuture;
 
 use crate::kit::Peer;
 use crate::run::Run;
-use crate::stage::Cast;
+use crate::stage::{Cast, Side};
 
 pub trait Script {
     fn peer(&self) -> Peer;
@@ -21,15 +21,20 @@ pub struct Flow {
     pub script: Box<dyn Script>,
     /// It must lose requests without the guard, or it shows nothing.
     pub outage: bool,
-    /// It need not complete without the guard.
-    pub endless: bool,
-    /// Why it may lose requests even with the guard.
-    pub limit: Option<&'static str>,
+    /// The run in which it need not complete.
+    pub stuck: Option<Side>,
+    pub limit: Option<Limit>,
+}
+
+/// Why a flow may lose requests even with the guard.
+pub struct Limit {
+    pub reason: &'static str,
+    pub with_catching: bool,
 }
 
 impl Flow {
     pub fn new(name: &'static str, title: &'static str, script: impl Script + 'static) -> Self {
-        Self { name, title, cast: Cast::Plain, script: Box::new(script), outage: false, endless: false, limit: None }
+        Self { name, title, cast: Cast::Plain, script: Box::new(script), outage: false, stuck: None, limit: None }
     }
 
     pub fn on(self, cast: Cast) -> Self {
@@ -40,12 +45,30 @@ impl Flow {
         Self { outage: true, ..self }
     }
 
+    /// It need not complete without the guard.
     pub fn endless(self) -> Self {
-        Self { endless: true, ..self }
+        Self { stuck: Some(Side::Unguarded), ..self }
+    }
+
+    /// A hold keeps it from completing, and a catch must not.
+    pub fn needs_catching(self) -> Self {
+        Self { stuck: Some(Side::Holding), ..self }
     }
 
     pub fn limit(self, reason: &'static str) -> Self {
-        Self { limit: Some(reason), ..self }
+        Self { limit: Some(Limit { reason, with_catching: true }), ..self }
+    }
+
+    pub fn limit_unless_catching(self, reason: &'static str) -> Self {
+        Self { limit: Some(Limit { reason, with_catching: false }), ..self }
+    }
+
+    pub fn is_limit_on(&self, side: Side) -> bool {
+        self.limit.as_ref().is_some_and(|limit| match side {
+            Side::Unguarded => false,
+            Side::Holding => true,
+            Side::Catching => limit.with_catching,
+        })
     }
 
     /// The real controllers that take part.

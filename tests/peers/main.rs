@@ -9,14 +9,16 @@ mod report;
 mod run;
 mod stage;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use crate::flow::Flow;
 use crate::kit::Kit;
 use crate::report::Row;
-use crate::stage::{Cast, Stage};
+use crate::stage::{Cast, Side, Stage};
 
 /// How many flows share a control plane at a time.
 const AT_ONCE: usize = 10;
@@ -31,6 +33,7 @@ async fn no_flow_wedges_and_only_known_limits_lose_requests() {
         assert!(names.iter().any(|name| name.starts_with(wanted)), "no flow starts with `{wanted}`: {names:?}");
     }
     flows.retain(|flow| only.is_empty() || only.split_terminator(',').any(|wanted| flow.name.starts_with(wanted)));
+    let sides = sides();
     let kit = Kit::find(flows.iter().flat_map(Flow::peers).collect());
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/peers");
     std::fs::create_dir_all(&folder).expect("cannot make a folder for the results");
@@ -43,15 +46,18 @@ async fn no_flow_wedges_and_only_known_limits_lose_requests() {
         }
         // Flagger's flows come last in the table, and take longest.
         its.reverse();
-        let play = async |guarded| {
-            let stage = Stage::start(cast, &its, guarded, &kit, &folder).await;
+        let play = async |side: &Side| {
+            let stage = Stage::start(cast, &its, *side, &kit, &folder).await;
             let plays = stream::iter(its.iter().enumerate()).map(async |(n, flow)| (n, run::play(&stage, flow).await));
-            let mut outcomes: Vec<_> = plays.buffer_unordered(AT_ONCE).collect().await;
-            outcomes.sort_by_key(|(n, _)| *n);
-            outcomes.into_iter().map(|(_, outcome)| outcome)
+            (*side, plays.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await)
         };
-        let (without, with) = tokio::join!(play(false), play(true));
-        rows.extend(its.iter().zip(without.zip(with)).map(|(flow, (without, with))| Row { flow, without, with }));
+        let mut its_rows: Vec<_> = its.iter().map(|flow| Row { flow, outcomes: BTreeMap::new() }).collect();
+        for (side, outcomes) in join_all(sides.iter().map(play)).await {
+            for (n, outcome) in outcomes {
+                its_rows[n].outcomes.insert(side, outcome);
+            }
+        }
+        rows.extend(its_rows);
     }
 
     rows.sort_by_key(|row| names.iter().position(|name| *name == row.flow.name));
@@ -60,4 +66,13 @@ async fn no_flow_wedges_and_only_known_limits_lose_requests() {
     println!("\n{page}\nThis table, each flow's timeline and the logs are in {}", folder.display());
     let faults: Vec<_> = rows.iter().flat_map(Row::faults).collect();
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+}
+
+/// The runs that `RUNS` names, or all three.
+fn sides() -> Vec<Side> {
+    let (runs, names) = (std::env::var("RUNS").unwrap_or_default(), Side::ALL.map(Side::name));
+    for wanted in runs.split_terminator(',') {
+        assert!(names.contains(&wanted), "RUNS has `{wanted}`, which is none of {names:?}");
+    }
+    Side::ALL.into_iter().filter(|side| runs.is_empty() || runs.split(',').any(|it| it == side.name())).collect()
 }

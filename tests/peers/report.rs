@@ -1,63 +1,73 @@
-//! Judges each flow's two runs, and writes the table.
+//! Judges each flow's runs, and writes the table.
+
+use std::collections::BTreeMap;
 
 use crate::flow::Flow;
 use crate::kit::Kit;
 use crate::run::Outcome;
+use crate::stage::Side;
+
+const HEAD: &str = "\
+| Flow | What happens | Controller | Lost unguarded | Lost holding | Lost catching | Added holding | Added catching \
+| Verdicts holding | Verdicts catching |
+|---|---|---|--:|--:|--:|--:|--:|---|---|
+";
 
 pub struct Row<'a> {
     pub flow: &'a Flow,
-    pub without: Outcome,
-    pub with: Outcome,
+    /// Of the runs that were made.
+    pub outcomes: BTreeMap<Side, Outcome>,
 }
 
 impl Row<'_> {
     pub fn faults(&self) -> Vec<String> {
-        let Self { flow, without, with } = self;
+        self.outcomes.iter().flat_map(|(side, outcome)| self.faults_of(*side, outcome)).collect()
+    }
+
+    fn faults_of(&self, side: Side, outcome: &Outcome) -> impl Iterator<Item = String> {
+        let (flow, tally, guarded) = (self.flow, &outcome.tally, side != Side::Unguarded);
         let faults = [
-            with.failure.as_ref().map(|why| format!("did not complete with the guard: {why}")),
-            without
-                .failure
-                .as_ref()
-                .filter(|_| !flow.endless)
-                .map(|why| format!("did not complete without the guard: {why}")),
-            (with.tally.sent == 0 || without.tally.sent == 0).then(|| "sent no requests".into()),
-            (with.lost_before > 0).then(|| format!("lost {} with the guard while its scene was set", with.lost_before)),
-            (with.tally.lost > 0 && flow.limit.is_none())
-                .then(|| format!("lost with the guard: {:?}", with.tally.causes)),
-            (flow.outage && without.tally.lost == 0).then(|| "lost nothing without the guard, so shows nothing".into()),
+            outcome.failure.as_ref().filter(|_| flow.stuck != Some(side)).map(|why| format!("did not complete: {why}")),
+            (tally.sent == 0).then(|| "sent no requests".into()),
+            (guarded && outcome.lost_before > 0)
+                .then(|| format!("lost {} while its scene was set", outcome.lost_before)),
+            (guarded && tally.lost > 0 && !flow.is_limit_on(side)).then(|| format!("lost {:?}", tally.causes)),
+            (!guarded && tally.lost == 0 && flow.outage).then(|| "lost nothing, so shows nothing".into()),
         ];
-        faults.into_iter().flatten().map(|fault| format!("{}: {fault}", flow.name)).collect()
+        faults.into_iter().flatten().map(move |fault| format!("{}, {}: {fault}", flow.name, side.name()))
+    }
+
+    fn lost(&self, side: Side) -> Option<String> {
+        let outcome = self.outcomes.get(&side)?;
+        let limit = if self.flow.is_limit_on(side) { " (limit)" } else { "" };
+        let stuck = if outcome.failure.is_some() { ", **stuck**" } else { "" };
+        Some(format!("{}{limit}{stuck}", outcome.tally.lost))
+    }
+
+    fn added(&self, side: Side) -> Option<String> {
+        let took = |side| Some(self.outcomes.get(&side).filter(|it| it.failure.is_none())?.took.as_secs_f64().round());
+        Some(format!("{:+} s", took(side)? - took(Side::Unguarded)?))
+    }
+
+    fn verdicts(&self, side: Side) -> Option<String> {
+        let mut verdicts: Vec<_> = self.outcomes.get(&side)?.verdicts.iter().map(|(it, _)| it.as_str()).collect();
+        verdicts.dedup();
+        Some(verdicts.join(", "))
     }
 
     fn markdown(&self, kit: &Kit) -> String {
-        let Self { flow, without, with } = self;
-        let peers: Vec<_> = flow.peers().into_iter().map(|peer| kit.release(peer)).collect();
-        let added = with.took.as_secs_f64().round() - without.took.as_secs_f64().round();
-        let (completed, added) = match (&without.failure, &with.failure) {
-            (_, Some(_)) => ("**no**", String::new()),
-            (Some(_), None) => ("only with", String::new()),
-            (None, None) => ("yes", format!("{added:+} s")),
-        };
-        let mut verdicts: Vec<_> = with.verdicts.iter().map(|(verdict, _)| verdict.as_str()).collect();
-        verdicts.dedup();
-        let cells = [
-            format!("`{}`", flow.name),
-            flow.title.into(),
-            peers.join(", "),
-            without.tally.lost.to_string(),
-            format!("{}{}", with.tally.lost, if flow.limit.is_some() { " (limit)" } else { "" }),
-            completed.into(),
-            added,
-            verdicts.join(", "),
-        ];
+        let peers: Vec<_> = self.flow.peers().into_iter().map(|peer| kit.release(peer)).collect();
+        let mut cells = vec![format!("`{}`", self.flow.name), self.flow.title.into(), peers.join(", ")];
+        cells.extend(Side::ALL.map(|side| self.lost(side).unwrap_or_default()));
+        for column in [Self::added, Self::verdicts] {
+            cells.extend([Side::Holding, Side::Catching].map(|side| column(self, side).unwrap_or_default()));
+        }
         format!("| {} |\n", cells.join(" | "))
     }
 }
 
 pub fn markdown(rows: &[Row<'_>], kit: &Kit) -> String {
-    let head = "| Flow | What happens | Controller | Lost without | Lost with | Completed | Time added | Verdicts |\n\
-                |---|---|---|--:|--:|---|--:|---|\n";
     let table: String = rows.iter().map(|row| row.markdown(kit)).collect();
-    let limit = |row: &Row<'_>| Some(format!("- `{}`: {}\n", row.flow.name, row.flow.limit?));
-    format!("{head}{table}\n{}", rows.iter().filter_map(limit).collect::<String>())
+    let limit = |row: &Row<'_>| Some(format!("- `{}`: {}\n", row.flow.name, row.flow.limit.as_ref()?.reason));
+    format!("{HEAD}{table}\n{}", rows.iter().filter_map(limit).collect::<String>())
 }

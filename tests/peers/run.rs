@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use testbed::elb::Health;
 use testbed::standin::rules::balancer_name;
+use testbed::traces::CAUGHT;
 use testbed::{Entrance, Json, Kind, Kube, Meter, Tally, Testbed, Timeline, Value, kind, pause, secs};
 
 use crate::flow::Flow;
@@ -56,7 +57,7 @@ pub async fn play(stage: &Stage, flow: &Flow) -> Outcome {
     let script = async {
         flow.script.play(&run).await;
         took = run.begun.borrow().as_ref().expect("every flow begins").at.elapsed();
-        run.until("the guard has left no hold and no bridge", async || run.is_tidy().await).await;
+        run.until("the guard has left no hold, bridge or caught pod", async || run.is_tidy().await).await;
         // Whatever the last step did has yet to reach the data plane.
         pause(2.0).await;
     };
@@ -71,7 +72,7 @@ pub async fn play(stage: &Stage, flow: &Flow) -> Outcome {
     verdicts.retain(|key, count| before.get(key) != Some(count));
 
     let summary = format!("lost {} of {} in {took:.0?} {}", tally.lost, tally.sent, failure.as_deref().unwrap_or(""));
-    println!("{:<32}{:<11}{summary}", flow.name, stage.side());
+    println!("{:<32}{:<11}{summary}", flow.name, stage.side.name());
     let lines = stage.guard.as_ref().map(|guard| guard.process.log()).unwrap_or_default();
     let lines: Vec<_> = lines.lines().filter(|line| line.contains(&format!("\"{}\"", flow.name))).collect();
     let log = format!("{summary}\n{:?}\n\n{}\n{}\n", tally.causes, run.timeline, lines.join("\n"));
@@ -93,8 +94,7 @@ impl Run<'_> {
         let start = Instant::now();
         while !condition().await {
             if start.elapsed() > WEDGED {
-                // An outcome for the table, so it skips the panic hook.
-                std::panic::resume_unwind(Box::new(format!("waited {WEDGED:?} in vain for {what}")));
+                give_up(format!("waited {WEDGED:?} in vain for {what}"));
             }
             pause(0.3).await;
         }
@@ -157,6 +157,7 @@ impl Run<'_> {
         let bridges = "endpointslice.kubernetes.io/managed-by=kube-belay.io";
         self.kube.list(kind::REPLICA_SET, "kube-belay.io/held").await.is_empty()
             && self.kube.list(kind::ENDPOINT_SLICE, bridges).await.is_empty()
+            && self.kube.caught_pods().await.is_empty()
     }
 
     async fn verdicts(&self) -> Verdicts {
@@ -187,7 +188,8 @@ impl Run<'_> {
         let mut pods = BTreeMap::<_, u32>::new();
         for pod in self.mirrored(kind::POD) {
             let owner = pod["metadata"]["generateName"].text();
-            *pods.entry(format!("{owner}{} {}", version_of(&pod), state_of(&pod))).or_default() += 1;
+            let caught = if pod["metadata"]["labels"][CAUGHT].is_null() { "" } else { " caught" };
+            *pods.entry(format!("{owner}{} {}{caught}", version_of(&pod), state_of(&pod))).or_default() += 1;
         }
         let mut facts = BTreeSet::from([("pods", format!("{pods:?}"))]);
         for (kind, actor, part) in [
@@ -211,6 +213,11 @@ impl Run<'_> {
         }
         facts
     }
+}
+
+/// Ends a flow as one that did not complete. That is an outcome for the table, so it skips the panic hook.
+pub fn give_up(why: String) -> ! {
+    std::panic::resume_unwind(Box::new(why))
 }
 
 pub fn version_of(pod: &Value) -> &str {

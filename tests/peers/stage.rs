@@ -30,7 +30,29 @@ impl Cast {
     pub const ALL: [Self; 3] = [Self::Plain, Self::RealTargets, Self::Moto];
 }
 
+/// What guards a stage. Each flow has a run on each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Unguarded,
+    /// The guard, with catching off.
+    Holding,
+    Catching,
+}
+
+impl Side {
+    pub const ALL: [Self; 3] = [Self::Unguarded, Self::Holding, Self::Catching];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unguarded => "unguarded",
+            Self::Holding => "holding",
+            Self::Catching => "catching",
+        }
+    }
+}
+
 pub struct Stage {
+    pub side: Side,
     pub guard: Option<Guard>,
     processes: Vec<Process>,
     pub moto: Option<Moto>,
@@ -41,7 +63,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub async fn start(cast: Cast, flows: &[&Flow], guarded: bool, kit: &Kit, results: &Path) -> Self {
+    pub async fn start(cast: Cast, flows: &[&Flow], side: Side, kit: &Kit, results: &Path) -> Self {
         let builder = Testbed::builder().exclusive();
         let bed = match cast {
             Cast::Plain => builder,
@@ -65,14 +87,15 @@ impl Stage {
 
         let moto = if cast == Cast::Plain { None } else { Some(Moto::start(&bed).await) };
         let (processes, ports) = Default::default();
-        let mut stage = Self { guard: None, processes, moto, ports, bed, cast, results: results.into() };
-        if guarded {
+        let mut stage = Self { side, guard: None, processes, moto, ports, bed, cast, results: results.into() };
+        if side != Side::Unguarded {
             let guard = stage.bed.guard(env!("CARGO_BIN_EXE_kube-belay")).env("AWS_ENDPOINT_URL", stage.elb_url());
             let guard = guard
                 .flag("--settle", "4s")
                 .flag("--stale-write-window", "15s")
                 .flag("--max-hold", "20s")
                 .flag("--aws-rate", "50");
+            let guard = if side == Side::Catching { guard.catching() } else { guard };
             stage.guard = Some(guard.start().await);
         }
         for peer in peers {
@@ -92,12 +115,8 @@ impl Stage {
         stage
     }
 
-    pub fn side(&self) -> &'static str {
-        if self.guard.is_some() { "guarded" } else { "unguarded" }
-    }
-
     pub fn log_file(&self, name: &str) -> PathBuf {
-        self.results.join(format!("{}.{}.log", name.to_lowercase(), self.side()))
+        self.results.join(format!("{}.{}.log", name.to_lowercase(), self.side.name()))
     }
 
     fn elb_url(&self) -> String {

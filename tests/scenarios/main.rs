@@ -2,6 +2,7 @@
 
 mod autoscaling;
 mod bystanders;
+mod catching;
 mod commands;
 mod deployments;
 mod documented;

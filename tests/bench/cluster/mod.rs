@@ -17,6 +17,8 @@ use self::team::{OBJECTS, Team};
 use crate::account::Account;
 use crate::report::progress;
 
+const REQUESTS: &str = "apiserver_request_total";
+
 /// The kinds that the cluster has objects of.
 pub const KINDS: [kind::Kind; 8] = [
     kind::NAMESPACE,
@@ -101,6 +103,12 @@ impl Cluster {
         }
     }
 
+    /// The real API server's counts of the requests that it has answered.
+    pub async fn requests(&self) -> Metrics {
+        let text = self.kube.read("/metrics").await.message().to_owned();
+        Metrics::parse(&text.lines().filter(|line| line.starts_with(REQUESTS)).collect::<Vec<_>>().join("\n"))
+    }
+
     /// Makes a guard's watches expire, and waits until it is listing the pods again.
     pub async fn force_relist(&self) {
         let before = match &self.source {
@@ -114,38 +122,36 @@ impl Cluster {
         };
         let pages = async || match &self.source {
             Source::Replayed(replay) => replay.pod_pages() as f64,
-            Source::Real(_) => {
-                let text = self.kube.read("/metrics").await.message().to_owned();
-                let requests: Vec<_> = text.lines().filter(|it| it.starts_with("apiserver_request_total")).collect();
-                let labels = [("verb", "LIST"), ("resource", "pods")];
-                Metrics::parse(&requests.join("\n")).sum("apiserver_request_total", &labels)
-            }
+            Source::Real(_) => self.requests().await.sum(REQUESTS, &[("verb", "LIST"), ("resource", "pods")]),
         };
         eventually_within(secs(600.0), "the pods are listed again", async || pages().await >= (before + 3) as f64)
             .await;
     }
 }
 
-/// Creates a team's objects, and then writes their status as their controllers would.
 async fn load(kube: &Kube, team: Team) {
     let (kube, mut uids) = (kube.create_namespace(&team.namespace).await, HashMap::<String, Value>::new());
     for template in OBJECTS.iter() {
-        let assigned = json!({"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null});
-        let bare = template.clone().with(json!({"metadata": assigned}));
-        let mut object: Value = serde_json::from_str(&team.fill(&bare.to_string())).unwrap();
+        let mut object: Value = serde_json::from_str(&team.fill(&template.to_string())).unwrap();
         if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0") {
             owner["uid"] = uids[owner["name"].text()].clone();
         }
-        let status = object.as_object_mut().unwrap().remove("status");
-        let mut stored = kube.as_manager("controller").create(object).await;
+        let stored = create_with_status(&kube, object).await;
         if template["spec"].get("replicas").is_some() {
             uids.insert(stored.name().into(), stored["metadata"]["uid"].clone());
         }
-        if let Some(status) = status.filter(|status| status["replicas"] != 0) {
-            let kind = KINDS.into_iter().find(|kind| stored["kind"] == kind.name).unwrap();
-            let path = kube.path(kind, &format!("{}/status", stored.name()));
-            stored = stored.with(json!({"status": status, "metadata": {"managedFields": null}}));
-            kube.as_manager("reporter").request("PUT", &path, "application/json", &stored).await.assert_ok();
-        }
     }
+}
+
+/// Creates an object anew, and then writes its status as its controller would.
+pub(crate) async fn create_with_status(kube: &Kube, object: Value) -> Value {
+    let assigned = json!({"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null});
+    let mut object = object.with(json!({"metadata": assigned}));
+    let status = object.as_object_mut().unwrap().remove("status");
+    let stored = kube.as_manager("controller").create(object).await;
+    let Some(status) = status.filter(|status| status["replicas"] != 0) else { return stored };
+    let kind = KINDS.into_iter().find(|kind| stored["kind"] == kind.name).unwrap();
+    let path = kube.path(kind, &format!("{}/status", stored.name()));
+    let reported = stored.with(json!({"status": status, "metadata": {"managedFields": null}}));
+    kube.as_manager("reporter").request("PUT", &path, "application/json", &reported).await.assert_ok()
 }

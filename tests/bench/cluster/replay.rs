@@ -24,11 +24,28 @@ use super::team::{OBJECTS, Team};
 /// How many batches of events a watch may fall behind by.
 const HISTORY: usize = 512;
 
-/// The name and JSON of each of a team's objects, by plural.
-static TEMPLATES: LazyLock<HashMap<String, Vec<(String, String)>>> = LazyLock::new(|| {
+struct Template {
+    object: &'static Value,
+    json: String,
+}
+
+/// Each of a team's objects, by plural.
+static TEMPLATES: LazyLock<HashMap<String, Vec<Template>>> = LazyLock::new(|| {
     let of = |kind: kind::Kind| OBJECTS.iter().filter(move |object| object["kind"] == kind.name);
-    KINDS.map(|kind| (kind.plural(), of(kind).map(|it| (it.name().to_owned(), it.to_string())).collect())).into()
+    let template = |object| Template { object, json: Value::to_string(object) };
+    KINDS.map(|kind| (kind.plural(), of(kind).map(template).collect())).into()
 });
+
+impl Template {
+    /// Whether a team's copy has the labels of a selector such as `app=web,team=shop`.
+    fn matches(&self, team: &Team, selector: &str) -> bool {
+        let labels = &self.object["metadata"]["labels"];
+        selector.split_terminator(',').all(|term| match term.split_once('=') {
+            Some((key, value)) => team.fill(labels[key].text()) == value,
+            None => !labels[term].is_null(),
+        })
+    }
+}
 
 #[derive(Default)]
 struct Store {
@@ -50,10 +67,10 @@ impl Store {
         self.edited.get(&("namespaces".into(), name.into())).cloned().unwrap_or_else(plain)
     }
 
-    fn fill(&self, plural: &str, team: &Team, (name, template): &(String, String), json: &mut String) {
-        match self.edited.get(&(plural.into(), team.fill(name))) {
+    fn fill(&self, plural: &str, team: &Team, template: &Template, json: &mut String) {
+        match self.edited.get(&(plural.into(), team.fill(template.object.name()))) {
             Some(edited) => *json += edited,
-            None => team.fill_into(template, json),
+            None => team.fill_into(&template.json, json),
         }
     }
 
@@ -64,11 +81,11 @@ impl Store {
         let digits = name.trim_start_matches("k8s-").get(1..6)?;
         let (team, pattern) = (self.teams.get(&digits.parse().ok()?)?, name.replace(digits, "@N@"));
         let mut json = String::new();
-        self.fill(plural, team, TEMPLATES.get(plural)?.iter().find(|(name, _)| *name == pattern)?, &mut json);
+        self.fill(plural, team, TEMPLATES.get(plural)?.iter().find(|it| it.object.name() == pattern)?, &mut json);
         Some(json)
     }
 
-    fn list(&self, plural: &str, query: &HashMap<String, String>) -> String {
+    fn list(&self, namespace: Option<&str>, plural: &str, query: &HashMap<String, String>) -> String {
         let number = |key: &str| query.get(key).and_then(|text| text.parse::<usize>().ok());
         let (mut items, mut next) = (String::new(), String::new());
         if let Some(name) = query.get("fieldSelector").and_then(|it| it.strip_prefix("metadata.name=")) {
@@ -76,14 +93,17 @@ impl Store {
         } else if plural == "namespaces" {
             items = self.namespaces.iter().map(|name| self.namespace(name)).collect::<Vec<_>>().join(",");
         } else if let Some(templates) = TEMPLATES.get(plural) {
-            let all = self.teams.values().flat_map(|team| templates.iter().map(move |template| (team, template)));
+            let selector = query.get("labelSelector").map_or("", String::as_str);
+            let teams = self.teams.values().filter(|team| namespace.is_none_or(|it| it == team.namespace));
+            let all = teams.flat_map(|team| templates.iter().map(move |template| (team, template)));
             let (start, limit) = (number("continue").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
-            for (team, template) in all.skip(start).take(limit) {
+            let mut rest = all.filter(|(team, template)| template.matches(team, selector)).skip(start);
+            for (team, template) in rest.by_ref().take(limit) {
                 self.fill(plural, team, template, &mut items);
                 items.push(',');
             }
             items.pop();
-            if (self.teams.len() * templates.len()).saturating_sub(start) > limit {
+            if rest.next().is_some() {
                 next = (start + limit).to_string();
             }
         }
@@ -104,7 +124,7 @@ impl Store {
             self.announce("namespaces", change, [self.namespace(&team.namespace)]);
         }
         for (plural, templates) in TEMPLATES.iter().filter(|(_, templates)| !templates.is_empty()) {
-            self.announce(plural, change, templates.iter().map(|(_, template)| team.fill(template)));
+            self.announce(plural, change, templates.iter().map(|template| team.fill(&template.json)));
         }
     }
 
@@ -202,9 +222,10 @@ async fn answer(
             .map(|kind| json!({"resources": [{"name": kind.plural()}]}).to_string()),
         ("GET", [.., plural]) if query.contains_key("watch") => return events(&store, plural, &query),
         ("GET", [.., "namespaces", _, plural, name]) => store.borrow().get(plural, name),
+        ("GET", [.., "namespaces", namespace, plural]) => Some(store.borrow().list(Some(namespace), plural, &query)),
         ("GET", [.., plural]) => {
             store.send_modify(|store| store.pod_pages += usize::from(*plural == "pods" && query.contains_key("limit")));
-            Some(store.borrow().list(plural, &query))
+            Some(store.borrow().list(None, plural, &query))
         }
         ("PATCH", [.., plural, name]) => {
             let mut patched = None;

@@ -3,6 +3,7 @@
 pub mod aws;
 pub mod churn;
 pub mod memory;
+pub mod pod_delete;
 pub mod ready;
 pub mod reviews;
 pub mod scale;

@@ -51,7 +51,8 @@ fn experiment(router: Router, analyses: Value) -> Scene {
 }
 
 pub fn flows() -> Vec<Flow> {
-    let groups = [incidents(), canaries(), interruptions(), others(), gated(), mishaps(), corners(), neighbours()];
+    let groups =
+        [incidents(), denials(), canaries(), interruptions(), others(), gated(), mishaps(), corners(), neighbours()];
     groups.into_iter().flatten().collect()
 }
 
@@ -77,6 +78,24 @@ fn incidents() -> Vec<Flow> {
     ]
 }
 
+/// Argo writes in a fixed order, so a denied scale-down keeps back whatever comes after it.
+#[rustfmt::skip]
+fn denials() -> Vec<Flow> {
+    let tenths: Vec<_> = (1..=10).map(|step| weight(step * 10)).collect();
+    let deadline = json!({"progressDeadlineSeconds": 25, "progressDeadlineAbort": true});
+    vec![
+        Flow::new("ten-steps", "A `dynamicStableScale` canary of ten steps, with no pauses",
+            Scene::new(Alb).replicas(10).steps(tenths).dynamic().play(&[], &[Release("v2"), Reached(3), Reached(6), Reached(9), Settled("v2")])),
+        Flow::new("progress-deadline", "The ALB lags for longer than the progress deadline, with `progressDeadlineAbort`",
+            two_stops(Alb, 50, weight(100)).dynamic().spec(deadline)
+                .play(MIDWAY, &[Stall, Promote, Declared(100), Wait(35), Resume, Reached(3), Paused(3), Promote, Settled("v2")]))
+            .outage().needs_catching(),
+        Flow::new("scale-out-lagging", "An autoscaler goes from 2 to 6, and the ALB lags until it has its pods",
+            to_full(Alb, 50).dynamic().play(MIDWAY, &[Stall, Promote, Declared(100), Wait(4), Scale(6), Pods("v2", 6), Resume, Settled("v2")]))
+            .outage().needs_catching(),
+    ]
+}
+
 #[rustfmt::skip]
 fn canaries() -> Vec<Flow> {
     let second_stop = &[Promote, Paused(3)];
@@ -97,7 +116,7 @@ fn canaries() -> Vec<Flow> {
         Flow::new("basic-canary", "No traffic router; one Service selects both versions", half(Unweighted).play(&[], WHOLE_RELEASE)),
         Flow::new("basic-canary-stable", "No traffic router; the Ingress names the stable Service",
             half(Stable).play(&[], &[Release("v2"), AwaitsPromotion, Promote, Settled("v2")]))
-            .limit("With no router, Argo empties the stable ReplicaSet before it flips the stable Service, and never flips it if that is denied. The guard warns. Route to a Service that selects both versions, as in `basic-canary`."),
+            .limit_unless_catching("With no router, Argo empties the stable ReplicaSet before it flips the stable Service, and never flips it if that is denied. The guard warns. Route to a Service that selects both versions, as in `basic-canary`."),
         Flow::new("istio-hosts", "A whole release on Istio, by host", half(Hosts).play(&[], WHOLE_RELEASE)),
         Flow::new("istio-subsets", "A whole release on Istio, by subset", half(Subsets).play(&[], WHOLE_RELEASE)),
         Flow::new("istio-subsets-dynamic", "The same with `dynamicStableScale`", half(Subsets).dynamic().play(&[], WHOLE_RELEASE)),
@@ -143,7 +162,7 @@ fn others() -> Vec<Flow> {
         Flow::new("experiment-alb", "A weighted Experiment on an ALB", experiment(Alb, json!([])).play(&[], NO_PAUSE))
             .limit("The write that gives the Experiment its weight also creates its target group, so no wait can make its targets healthy first. The guard warns."),
         Flow::new("restart", "Restart, with no readiness gates", half(Unweighted).play(&[], RESTART))
-            .limit("Argo restarts by eviction, which the guard does not judge, and goes on as soon as a pod is Ready. Readiness gates cure it: see `gated-restart`."),
+            .limit_unless_catching("Argo restarts by eviction, which the guard judges only with catching on, and goes on as soon as a pod is Ready. Readiness gates cure it: see `gated-restart`."),
         Flow::new("workload-ref", "A Rollout takes over from a Deployment", half(Unweighted).migrating().play(&[], &[Adopt, Settled("v1")])),
         Flow::new("scale-to-zero", "KEDA scales the Rollout to 0", half(Alb).play(&[], &[Scale(0), Pods("v1", 0)]))
             .limit("The workload was told to have no pods. The guard warns."),
@@ -192,7 +211,7 @@ fn corners() -> Vec<Flow> {
         Flow::new("one-replica", "One replica, `dynamicStableScale`", half(PingPong).replicas(1).dynamic().play(&[], WHOLE_RELEASE)),
         Flow::new("lower-to-zero", "A step lowers the weight from 50% to 0",
             two_stops(Alb, 50, weight(0)).play(MIDWAY, &[Promote, Declared(0), Pods("v2", 0)]))
-            .limit("Argo empties the canary before it lowers the weight, and never lowers it if that is denied. The guard warns. Abort instead, or keep pods with `setCanaryScale`."),
+            .limit_unless_catching("Argo empties the canary before it lowers the weight, and never lowers it if that is denied. The guard warns. Abort instead, or keep pods with `setCanaryScale`."),
         Flow::new("lower-to-zero-kept", "The same, with `setCanaryScale` keeping its pods",
             Scene::new(Alb).steps([weight(50), pause(), json!({"setCanaryScale": {"replicas": 1}}), weight(0), pause()])
                 .play(MIDWAY, &[Promote, Declared(0), Serving("v1")])),
@@ -223,7 +242,7 @@ fn neighbours() -> Vec<Flow> {
         Flow::new("second-route-callers", "The same on Istio, with the requests coming by the second route",
             to_full(Hosts, 50).dynamic().beside([manifest::virtual_service("second", &[("web-stable", 100)])])
                 .entered(|run| run.via_route(kind::VIRTUAL_SERVICE, "second")).play(&[Release("v2"), AwaitsPromotion], FINISH))
-            .limit("Argo empties the stable ReplicaSet before it flips the stable Service, and never flips it if that is denied. The guard warns. Let Argo manage the second route too, or point it at a Service that selects both versions."),
+            .limit_unless_catching("Argo empties the stable ReplicaSet before it flips the stable Service, and never flips it if that is denied. The guard warns. Let Argo manage the second route too, or point it at a Service that selects both versions."),
         Flow::new("abort-test-route", "Abort while a test route's Service selects the canary by `canaryMetadata`",
             half(Alb).strategy(json!({"canaryMetadata": {"labels": {"role": "canary"}}})).beside(test_route).play(MIDWAY, ABORT)),
     ]

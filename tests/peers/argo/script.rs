@@ -8,7 +8,7 @@ use testbed::{Json, Kind, Reply, Value, With, json, kind, manifest, pause};
 use super::scene::Scene;
 use crate::flow::Script;
 use crate::kit::Peer;
-use crate::run::{Run, state_of, version_of};
+use crate::run::{Run, give_up, state_of, version_of};
 
 const ANALYSIS_RUN: Kind = Kind::new("argoproj.io/v1alpha1", "AnalysisRun");
 const KEDA: &str = "system:serviceaccount:keda:keda-operator";
@@ -48,6 +48,8 @@ pub enum Step {
     WriteInFlight,
     /// The canary's weight in the Ingress.
     Declared(u64),
+    /// At this step or a later one. An abort fails the flow.
+    Reached(u64),
     /// At this step, with the newest version getting traffic.
     Paused(u64),
     AwaitsPromotion,
@@ -148,6 +150,16 @@ impl Play {
             Step::Wait(seconds) => pause(seconds.into()).await,
             Step::WriteInFlight => writes.wait_for_write().await,
             Step::Declared(weight) => run.until(what, async || declared(run) == Some(weight)).await,
+            Step::Reached(index) => {
+                let reached = |rollout: &Value| {
+                    let status = &rollout["status"];
+                    if status["abort"] == true {
+                        give_up(format!("Argo aborted the release: {}", status["message"].text()));
+                    }
+                    status["currentStepIndex"].as_u64() >= Some(index)
+                };
+                until(run, what, reached).await;
+            }
             Step::Paused(index) => {
                 let arrived = |rollout: &Value| {
                     is_paused(rollout)

@@ -1,12 +1,10 @@
-//! Runs cases side by side, and has the steps that they share.
+//! The steps that cases share.
 
-use std::panic::AssertUnwindSafe;
 use std::time::Instant;
 
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, join_all};
+use futures::future::join_all;
 use testbed::host::Output;
-use testbed::{Kind, PATIENCE, Reply, Testbed, Value, With, json, kind, manifest, pause, secs};
+use testbed::{Guard, Kind, PATIENCE, Reply, Testbed, Value, With, json, kind, manifest, pause, secs};
 
 use crate::BINARY;
 use crate::support::try_zero;
@@ -18,25 +16,11 @@ pub const LEAVING: &str = "hold (traffic-leaving)";
 pub const REGISTERING: &str = "hold (replacements-registering)";
 pub const BRIDGED: &str = "bridge (cold-flip)";
 
-type Case = (&'static str, fn(&Testbed) -> LocalBoxFuture<'_, ()>);
-
-/// Every case runs to its end, and the test fails with the list of those that did not pass.
-pub async fn run(cases: &[Case]) {
+/// A testbed, and a guard that can serve many cases at once.
+pub async fn shared() -> (Testbed, Guard) {
     let bed = Testbed::start().await;
-    // The cases would otherwise throttle each other.
-    bed.elb.set_quota(1000.0, 1000.0);
-    let _guard = bed.guard(BINARY).flag("--aws-rate", "200").flag("--settle-nlb", "3s").start().await;
-    let attempt = async |(index, (name, case)): (usize, &Case)| {
-        // A burst of new namespaces and Services can stall a busy API server.
-        pause(0.4 * index as f64).await;
-        let own = bed.beside(&format!("shop{index}")).await;
-        let panic = AssertUnwindSafe(case(&own)).catch_unwind().await.err()?;
-        let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
-        Some(format!("case {name} in shop{index}: {}", said.unwrap_or_default()))
-    };
-    let failures: Vec<_> = join_all(cases.iter().enumerate().map(attempt)).await.into_iter().flatten().collect();
-    assert!(failures.is_empty(), "{} of {} cases failed:\n{}", failures.len(), cases.len(), failures.join("\n"));
+    let guard = bed.guard(BINARY).flag("--aws-rate", "200").flag("--settle-nlb", "3s").start().await;
+    (bed, guard)
 }
 
 /// Repeats a write until it gets `verdict` several times running, and returns the message. An answer that the guard

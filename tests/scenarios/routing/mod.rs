@@ -5,11 +5,8 @@ macro_rules! side_by_side {
     ($name:ident: $($case:ident$(($($argument:expr),*))?),+ $(,)?) => {
         #[tokio::test]
         async fn $name() {
-            $crate::routing::cases::run(&[$((
-                stringify!($case$(($($argument),*))?),
-                |bed| Box::pin($case(bed$($(, $argument)*)?)),
-            )),+])
-            .await;
+            let (bed, _guard) = $crate::routing::cases::shared().await;
+            testbed::cases!(&bed => $($case$(($($argument),*))?),+).await;
         }
     };
 }
@@ -17,7 +14,7 @@ macro_rules! side_by_side {
 mod attachment;
 mod blind_spots;
 mod bystanders;
-mod cases;
+pub(crate) mod cases;
 mod delegates;
 mod destinations;
 mod floors;

@@ -73,6 +73,14 @@ impl Rollout {
         self.kube.wait_for_pods(&format!("app={},{HASH}={version}", self.name), count).await;
     }
 
+    /// Waits until the revision's ReplicaSet reports this many pods, which is all that Argo waits for after a scale-down.
+    pub async fn wait_for_size(&self, version: &str, count: u32) -> Value {
+        let reports = |it: &Value| {
+            it["status"]["observedGeneration"] == it["metadata"]["generation"] && it["status"]["replicas"] == count
+        };
+        self.kube.wait_for(kind::REPLICA_SET, &self.replica_set(version), &format!("has {count} pods"), reports).await
+    }
+
     /// Merges `status` into the Rollout's.
     pub async fn set_status(&self, status: Value) {
         self.kube.patch(kind::ROLLOUT, &format!("{}/status", self.name), json!({"status": status})).await.assert_ok();
@@ -125,6 +133,11 @@ impl Rollout {
     /// The ALB of the Ingress that has the Rollout's name.
     pub fn entrance(&self) -> Entrance {
         Entrance::of(&self.name).within(self.kube.namespace())
+    }
+
+    /// Its name.
+    pub fn balancer(&self) -> String {
+        rules::balancer_name(self.kube.namespace(), &self.name)
     }
 
     /// The ARN of that Ingress's target group for a Service.
@@ -206,7 +219,7 @@ impl PingPong {
 
     pub async fn wait_for_live(&self, old: u32, new: u32) {
         let wanted = Action::forward(&[(&self.group(&self.pong), new), (&self.group(&self.ping), old)]);
-        let balancer = rules::balancer_name(self.kube.namespace(), &self.name);
+        let balancer = self.balancer();
         let shown =
             || self.elb.rules(&balancer, 80).is_some_and(|rules| rules.actions().any(|action| *action == wanted));
         eventually(&format!("the ALB has the weights {old} and {new}"), async || shown()).await;

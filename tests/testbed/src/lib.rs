@@ -29,6 +29,7 @@
 
 pub mod argo;
 mod bed;
+mod cases;
 pub mod cluster;
 pub mod elb;
 pub mod flagger;
@@ -45,6 +46,7 @@ pub mod traces;
 mod wait;
 
 pub use bed::{Builder, NAMESPACE, StandIn, Testbed};
+pub use cases::Cases;
 pub use cluster::{Kind, Kube, Reply, kind};
 pub use guard::Guard;
 pub use json::{Json, With};

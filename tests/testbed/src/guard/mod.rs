@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use metrics::{Metrics, Sample};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::host::{Authority, Http, Output, Port, Process, Scratch, run};
-use crate::{Kube, Testbed, eventually};
+use crate::{Kube, Testbed, With, eventually, kind};
 
 /// The guard's own namespace.
 pub const NAMESPACE: &str = "kube-belay";
@@ -198,6 +198,23 @@ impl Guard {
         for configuration in [self.launcher.validating, webhooks::mutating] {
             webhooks::install(&self.launcher.kube, configuration(&self.url(), &self.launcher.bundle)).await;
         }
+    }
+
+    /// Sends it only the reviews of one of its validating webhooks, such as `pods.kube-belay.io`.
+    pub async fn register_for(&self, webhook: &str) {
+        let kube = &self.launcher.kube;
+        let mut hooks = kube.get(kind::VALIDATING_WEBHOOKS, webhooks::NAME).await["webhooks"].take();
+        let hook = hooks.as_array_mut().into_iter().flatten().find(|it| it["name"] == webhook);
+        hook.expect("there is such a webhook")["clientConfig"]["url"] = format!("{}/validate", self.url()).into();
+        webhooks::install(kube, kind::VALIDATING_WEBHOOKS.named(webhooks::NAME).with(json!({"webhooks": hooks}))).await;
+    }
+
+    /// Posts a review to `/validate`, as anyone who can reach the guard can, and returns the response in the answer.
+    pub async fn review(&self, request: Value) -> Value {
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let answer = self.webhook().post("/validate?timeout=10s", review.to_string()).await;
+        assert_eq!(answer.code, 200, "{}", answer.body);
+        serde_json::from_str::<Value>(&answer.body).expect("the answer is JSON")["response"].take()
     }
 
     /// Kills the guard if it still runs, starts it on the same ports, and waits until it is ready.
