@@ -17,8 +17,13 @@ const USUAL_NAMESPACE: &str = "kube-belay";
 
 /// The kinds whose writes are judged or that can carry an override, and kubectl's short name for each.
 fn kinds() -> impl Iterator<Item = (Kind, &'static str)> {
-    let workloads =
-        [(Kind::ReplicaSet, "rs"), (Kind::Deployment, "deploy"), (Kind::Rollout, "ro"), (Kind::StatefulSet, "sts"), (Kind::Service, "svc")];
+    let workloads = [
+        (Kind::ReplicaSet, "rs"),
+        (Kind::Deployment, "deploy"),
+        (Kind::Rollout, "ro"),
+        (Kind::StatefulSet, "sts"),
+        (Kind::Service, "svc"),
+    ];
     let routes = Kind::watched().filter_map(|kind| Some((kind, kind.as_route()?.short_name)));
     let others = [
         (Kind::DestinationRule, "dr"),

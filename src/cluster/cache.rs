@@ -119,7 +119,10 @@ impl Cache {
             let (_, cause) = watches[kind as usize].broken.as_ref()?;
             Some(format!("{}, so {}: {cause}", Resource::of(kind), without(kind)))
         };
-        Kind::watched().filter(|kind| kind.is_optional() && (catching || !kind.is_for_catching())).filter_map(line).collect()
+        Kind::watched()
+            .filter(|kind| kind.is_optional() && (catching || !kind.is_for_catching()))
+            .filter_map(line)
+            .collect()
     }
 
     /// The kinds that are served, and whether each one's watch is up. An optional one counts once it has been listed.

@@ -90,7 +90,8 @@ pub(crate) async fn probe(api: &Api, catch: &Catch) -> Result<(), Error> {
         Err(error) if error.code() == Some(PROBE_ANSWER) => Ok(()),
         Err(error) => Err(error),
         Ok(_) => {
-            let message = "the pod webhook is not registered for this namespace, or reached a replica that cannot catch";
+            let message =
+                "the pod webhook is not registered for this namespace, or reached a replica that cannot catch";
             Err(Error::Refused { code: 403, message: message.into() })
         }
     }

@@ -7,9 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Document;
 use super::document::amount;
 use super::hold::{HELD_LABEL, RECORD_LABEL};
-use super::Document;
 use crate::evidence::{
     Amount, HoldRecord, Kind, Labels, Name, Owner, ROLLOUT_HASH, ReplicaSet, StatefulSet, Strategy, Workload,
 };

@@ -114,7 +114,9 @@ impl Audit {
 /// The object that people look at: a pod's or ReplicaSet's owner, or else the object itself. Absent if it is not stored.
 pub(crate) fn workload_of(id: &ObjectId, uid: &Name, evidence: &Evidence) -> Option<(ObjectId, Name)> {
     evidence.is_stored(id, uid).then_some(())?;
-    if let Some((namespace, pod)) = evidence.namespace(&id.namespace).zip(evidence.pod(id)).filter(|_| id.kind == Kind::Pod) {
+    if let Some((namespace, pod)) =
+        evidence.namespace(&id.namespace).zip(evidence.pod(id)).filter(|_| id.kind == Kind::Pod)
+    {
         let stateful_set = || {
             let id = id.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?);
             Some((id.clone(), evidence.uid(&id)?.clone()))

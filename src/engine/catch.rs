@@ -142,7 +142,9 @@ impl Catches {
         if changed {
             let owners: BTreeSet<_> = cx.evidence().caught().map(|(id, pod)| key_of(id, pod)).collect();
             self.0.retain(|owner, group| owners.contains(owner) || group.due() == NEVER);
-            owners.into_iter().for_each(|owner| drop(self.0.entry(owner).or_insert_with(|| Group::new(cx.now))));
+            for owner in owners {
+                self.0.entry(owner).or_insert_with(|| Group::new(cx.now));
+            }
         }
         for (owner, group) in &mut self.0 {
             if changed || group.due() <= cx.now {
@@ -252,7 +254,12 @@ impl Group {
         (going, look_at)
     }
 
-    fn has_gone(&mut self, (pod, uid): (ObjectId, PodUid), result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) -> bool {
+    fn has_gone(
+        &mut self,
+        (pod, uid): (ObjectId, PodUid),
+        result: Result<ApiReply, ApiError>,
+        cx: &mut Context<'_>,
+    ) -> bool {
         match result {
             Ok(_) => {
                 let record = cx.evidence().pod(&pod).and_then(Pod::catch_record);

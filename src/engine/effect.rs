@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::context::Asker;
 use super::{ApiError, ElbCall, JobId, ReviewId};
 use crate::evidence::{
-    Bridge, BridgedPod, CatchCause, Fact, Follows, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod, Reservation, Service, ServicePort,
-    Time,
+    Bridge, BridgedPod, CatchCause, Fact, Follows, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod, Reservation,
+    Service, ServicePort, Time,
 };
 use crate::policy::{Catch, Change, Need, Reason, Trouble, Verdict};
 

@@ -12,10 +12,13 @@ use crate::policy::{Change, Verdict, Write};
 /// How long after `--max-hold` has run out a later drain gets the whole of it again. EKS gives one up after 15 minutes.
 const MEMORY: Duration = Duration::from_secs(20 * 60);
 
-#[derive(Default)]
-pub(super) struct Evictions(BTreeMap<(ObjectId, Option<Name>), Time>);
+/// A workload, and a node.
+type Key = (ObjectId, Option<Name>);
 
-fn evicted<'a>(change: &Change, cx: &Context<'a>) -> Option<(&'a Pod, (ObjectId, Option<Name>), Name)> {
+#[derive(Default)]
+pub(super) struct Evictions(BTreeMap<Key, Time>);
+
+fn evicted<'a>(change: &Change, cx: &Context<'a>) -> Option<(&'a Pod, Key, Name)> {
     let pod = cx.evidence().pod(&change.object).filter(|_| matches!(change.write, Write::Evict))?;
     let (workload, uid) = workload_of(&change.object, &change.uid, cx.evidence())?;
     Some((pod, (workload, pod.node.as_deref().cloned()), uid))

@@ -268,7 +268,8 @@ impl Hold {
     }
 
     fn is_abandoned(&self, cx: &Context<'_>) -> bool {
-        let backoff = if matches!(self.change.write, Write::DeletePod { .. }) { cx.policy.max_hold } else { Duration::ZERO };
+        let backoff =
+            if matches!(self.change.write, Write::DeletePod { .. }) { cx.policy.max_hold } else { Duration::ZERO };
         self.asked.is_none_or(|asked| cx.now >= asked + ABANDONED + backoff)
     }
 
@@ -297,5 +298,4 @@ impl Hold {
             _ => self.label(Some(review), cx),
         }
     }
-
 }

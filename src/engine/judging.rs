@@ -128,7 +128,10 @@ impl Answer {
     /// ends when the count changes, or the pod goes.
     pub fn follow_up(&self) -> Option<Input> {
         let Change { object, uid, write, dry_run, mutating, .. } = &self.change;
-        let may_end_hold = !matches!(write, Write::Scale { .. } | Write::Delete) && !self.change.is_of_a_pod() && !dry_run && !mutating;
+        let may_end_hold = !matches!(write, Write::Scale { .. } | Write::Delete)
+            && !self.change.is_of_a_pod()
+            && !dry_run
+            && !mutating;
         may_end_hold.then(|| Input::Admitted { object: object.clone(), uid: uid.clone() })
     }
 }

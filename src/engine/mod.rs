@@ -138,7 +138,8 @@ impl Engine {
         let mut due = self.reviews.values().map(Review::due).fold(self.reservations.due(), Time::min);
         due = due.min(self.readings.due());
         if self.loaded {
-            let upkeep = [self.holds.due(), self.bridges.due(), self.catches.due(), self.audit.due(), self.refresh.due()];
+            let upkeep =
+                [self.holds.due(), self.bridges.due(), self.catches.due(), self.audit.due(), self.refresh.due()];
             due = upkeep.into_iter().fold(due.min(self.look_at).min(self.forget_at), Time::min);
         }
         (due < NEVER).then_some(due)
@@ -165,8 +166,14 @@ impl Engine {
     }
 
     fn take(&mut self, input: Input, cache: &View<'_>, now: Time) {
-        let cx =
-            &mut Context { policy: &self.policy, cache, now, readings: &mut self.readings, probes: &mut self.probes, outbox: &mut self.outbox };
+        let cx = &mut Context {
+            policy: &self.policy,
+            cache,
+            now,
+            readings: &mut self.readings,
+            probes: &mut self.probes,
+            outbox: &mut self.outbox,
+        };
         let mut changed = false;
         match input {
             Input::Review { id, changes, timeout } => {
@@ -203,8 +210,14 @@ impl Engine {
     }
 
     fn advance(&mut self, cache: &View<'_>, now: Time) {
-        let cx =
-            &mut Context { policy: &self.policy, cache, now, readings: &mut self.readings, probes: &mut self.probes, outbox: &mut self.outbox };
+        let cx = &mut Context {
+            policy: &self.policy,
+            cache,
+            now,
+            readings: &mut self.readings,
+            probes: &mut self.probes,
+            outbox: &mut self.outbox,
+        };
         for (id, outcome) in self.reservations.advance(cx) {
             self.reviews.get_mut(&id).into_iter().for_each(|review| review.reserved(outcome.clone(), now));
         }

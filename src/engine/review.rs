@@ -173,7 +173,13 @@ impl Review {
         calls
     }
 
-    fn conclude(&self, mut answer: Box<Answer>, holds: &mut Holds, audit: &mut Audit, cx: &mut Context<'_>) -> (State, Time) {
+    fn conclude(
+        &self,
+        mut answer: Box<Answer>,
+        holds: &mut Holds,
+        audit: &mut Audit,
+        cx: &mut Context<'_>,
+    ) -> (State, Time) {
         if self.follow_up(&mut answer, holds, audit, cx) {
             (State::Labelling(answer), self.deadlines.label)
         } else {
@@ -206,4 +212,3 @@ impl Review {
         holds.denied(change, verdict, self.id, cx)
     }
 }
-

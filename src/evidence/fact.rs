@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Binding, Bridge, Budget, Canary, Follows, Grant, Kind, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet, Reservation,
-    Route, Service, Stamp, Subsets, Target, TargetDescription, Time,
+    Binding, Bridge, Budget, Canary, Follows, Grant, Kind, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet,
+    Reservation, Route, Service, Stamp, Subsets, Target, TargetDescription, Time,
 };
 
 /// Names one object. A Namespace is filed under itself, and a Node under no namespace.

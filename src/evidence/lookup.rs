@@ -1,8 +1,8 @@
 //! Questions that the rest of the guard asks of the evidence.
 
 use super::{
-    Backend, BackendId, Caught, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, ReplicaSet, Route, Service, Settings,
-    Time, Timing, Workload,
+    Backend, BackendId, Caught, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, ReplicaSet, Route, Service,
+    Settings, Time, Timing, Workload,
 };
 
 impl Evidence {
@@ -120,7 +120,8 @@ impl Evidence {
 
     /// Those of one owner, by its UID.
     pub(crate) fn caught_under<'a>(&'a self, namespace: &'a Name, owner: &'a Name) -> impl Iterator<Item = &'a Pod> {
-        let near = self.caught.range(ObjectId::every(Kind::Pod, namespace)..).take_while(|id| id.namespace == *namespace);
+        let near =
+            self.caught.range(ObjectId::every(Kind::Pod, namespace)..).take_while(|id| id.namespace == *namespace);
         let is_its = |caught: &Caught| caught.owner.as_ref().is_some_and(|it| it.uid == *owner);
         near.filter_map(|id| self.pod(id)).filter(move |pod| pod.caught.as_deref().is_some_and(is_its))
     }

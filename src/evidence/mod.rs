@@ -264,9 +264,9 @@ impl Evidence {
             Kind::DestinationRule => self.set_subsets(id, None, at, None),
             Kind::Binding | Kind::AutoModeBinding => self.set_binding(id, None, at, true),
             Kind::Node => {
- self.draining.remove(&id.name);
- self.nodes.remove(&id.name);
-}
+                self.draining.remove(&id.name);
+                self.nodes.remove(&id.name);
+            }
             Kind::ReferenceGrant => self.set_grant(id, None, at),
         }
     }

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use super::index::{HashMap, Index};
 use super::{
-    Bridge, Budget, Canary, Departed, Departure, Follows, Kind, Label, Labels, Name, NamespaceInfo, ObjectId, Owner, OwnerRef, Pod, PodName,
-    PodUid, ReplicaSet, Rollout, Service, Time, Workload,
+    Bridge, Budget, Canary, Departed, Departure, Follows, Kind, Label, Labels, Name, NamespaceInfo, ObjectId, Owner,
+    OwnerRef, Pod, PodName, PodUid, ReplicaSet, Rollout, Service, Time, Workload,
 };
 
 /// A selector that flaps would otherwise add departures without end.

@@ -63,7 +63,8 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         // The new pods' owner may want fewer than the old one had.
         let new_replicas = selected.iter().filter_map(|it| workload_of(evidence, *it)).map(|it| it.replicas).max();
         let need = recorded_need.min(shares.indicated.need(new_replicas.unwrap_or(recorded_need)));
-        let enough = proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated).max(need);
+        let enough =
+            proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated).max(need);
         let replaced = known && registering == 0 && enough;
         if shares.possible.is_none() || bridged.is_empty() || replaced {
             continue;
@@ -94,6 +95,8 @@ pub(crate) fn newcomers<'a>(id: &ObjectId, evidence: &'a Evidence) -> Option<(&'
         let has_address = pod.addresses().any(|ip| if ip.is_ipv4() { service.ipv4 } else { service.ipv6 });
         has_address && !pod.terminating && !service.selector.selects(&pod.labels) && !is_listed(pod)
     };
-    let of = |follows: &'a Follows| (follows, namespace.pods_selected_by(&follows.selector).filter(is_new).collect::<Vec<_>>());
+    let of = |follows: &'a Follows| {
+        (follows, namespace.pods_selected_by(&follows.selector).filter(is_new).collect::<Vec<_>>())
+    };
     namespace.followed_by(&id.name).map(of).find(|(_, pods)| !pods.is_empty())
 }

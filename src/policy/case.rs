@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::catch::{Candidates, Scope};
 use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Verdict, Waiver};
 use crate::evidence::{
-    Aspect, Backend, BackendId, Endpoints, Evidence, Follows, KEY_PREFIX, Kind, Member, Mode, Name, Namespace, ObjectId, Settings, Time,
-    Values,
+    Aspect, Backend, BackendId, Endpoints, Evidence, Follows, KEY_PREFIX, Kind, Member, Mode, Name, Namespace,
+    ObjectId, Settings, Time, Values,
 };
 
 /// An override that reaches further ahead is more likely a mistake than an emergency.
@@ -348,7 +348,6 @@ impl<'a> Case<'a> {
             self.reads.extend(self.read(endpoints.backend, Aspect::Health, since));
         }
     }
-
 }
 
 fn keys_of(namespace: &Namespace) -> Option<&Values> {

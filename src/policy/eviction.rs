@@ -73,7 +73,9 @@ pub(super) fn awaits_replacement(case: &Case<'_>, subject: &Subject<'_>, others:
 
 /// Catches a pod that is needed and has no replacement, or lets it go if that cannot be done.
 pub(super) fn resolve<'a>(case: &mut Case<'a>, subject: &Subject<'a>, verdict: &mut Verdict) {
-    if let Some(member) = subject.pod.filter(|_| (verdict.action, verdict.reason) == (Action::Hold, Reason::NoReplacement)) {
+    if let Some(member) =
+        subject.pod.filter(|_| (verdict.action, verdict.reason) == (Action::Hold, Reason::NoReplacement))
+    {
         match (obstacle(case, subject, member.pod), &case.change.cannot_catch) {
             (Some(obstacle), _) => (verdict.action, verdict.detail) = (Action::Warn, Detail::Cause(obstacle.into())),
             (None, Some(failure)) => {

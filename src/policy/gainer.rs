@@ -4,8 +4,8 @@ use super::case::{Case, unavailable};
 use super::pods::{count, proven, workload_of};
 use super::{Action, Count, Detail, Grounds, Intent, Missing, Reason, Verdict, Waiver, owners};
 use crate::evidence::{
-    Backend, BackendId, BackendRef, Bridge, Destination, Ended, Endpoints, Health, Kind, Member, Mode, ObjectId, Route, Shares,
-    Time, Upstream, group_name,
+    Backend, BackendId, BackendRef, Bridge, Destination, Ended, Endpoints, Health, Kind, Member, Mode, ObjectId, Route,
+    Shares, Time, Upstream, group_name,
 };
 
 /// Weight that one rule moves to one destination.
@@ -137,7 +137,8 @@ fn missing(case: &mut Case<'_>, shift: &Shift<'_>, backend: &Backend) -> Option<
 
 /// A route change may rely on a caught pod, unless that could be released before the change is stored.
 fn will_stay_caught(case: &Case<'_>, endpoints: &Endpoints<'_>, member: Member<'_>) -> bool {
-    let has_traffic = || !endpoints.backend.most(endpoints.settle, case.now + Bridge::TIME_TO_STORE).indicated.is_none();
+    let has_traffic =
+        || !endpoints.backend.most(endpoints.settle, case.now + Bridge::TIME_TO_STORE).indicated.is_none();
     let owner = workload_of(case.evidence, member).filter(|_| member.pod.caught.is_some());
     owner.is_some_and(|owner| case.evidence.wanted(owner, case.now) > 0) && has_traffic()
 }

@@ -48,7 +48,9 @@ impl Verdict {
     pub(crate) fn explanation(&self, object: &ObjectId, now: Time) -> String {
         let mut explanation = String::with_capacity(USUAL_LENGTH);
         // Writing to a String cannot fail.
-        let _ = self.explain_catching(&mut explanation, object, now).unwrap_or_else(|| self.explain(&mut explanation, object, now));
+        let _ = self
+            .explain_catching(&mut explanation, object, now)
+            .unwrap_or_else(|| self.explain(&mut explanation, object, now));
         if self.action.denies() && self.is_catchable() {
             explanation.push_str(" With catching on, this would go through and the pods would be kept.");
         }

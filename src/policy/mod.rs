@@ -32,8 +32,8 @@ mod verdict;
 use std::time::Duration;
 
 pub use self::audit::still_waiting;
-pub use self::bridge::{BridgeState, Trouble, bridge_state};
 pub(crate) use self::bridge::newcomers;
+pub use self::bridge::{BridgeState, Trouble, bridge_state};
 use self::case::Case;
 pub use self::case::LONGEST_OVERRIDE;
 pub use self::catch::{CannotCatch, Catch};
@@ -88,7 +88,9 @@ impl Default for Policy {
 impl Policy {
     pub fn judge(&self, change: &Change, evidence: &Evidence, now: Time) -> Step {
         match &change.write {
-            Write::Malformed(cause) if !evidence.namespace(&change.object.namespace).is_some_and(Namespace::is_terminating) => {
+            Write::Malformed(cause)
+                if !evidence.namespace(&change.object.namespace).is_some_and(Namespace::is_terminating) =>
+            {
                 Step::Done(self.judge_blind(change, cause, evidence, now))
             }
             _ => self.examine(change, evidence, now).conclude(),

@@ -6,9 +6,7 @@ use super::case::Case;
 use super::pods::backends_near;
 use super::subject::Subject;
 use super::{Action, Count, Grounds, Reason, Verdict};
-use crate::evidence::{
-    Amount, Backend, BackendId, Evidence, Kind, Labels, Mode, ObjectId, Share, Workload,
-};
+use crate::evidence::{Amount, Backend, BackendId, Evidence, Kind, Labels, Mode, ObjectId, Share, Workload};
 
 /// The Rollout that names a Service. Otherwise the owners of the pods that it picks, or if there are none, would pick.
 fn behind<'a>(
@@ -92,8 +90,11 @@ pub(super) fn judge_decrease(case: &mut Case<'_>, from: u32, to: u32) {
     let Some(min_healthy) = case.setting(|keys| keys.min_healthy) else { return };
     for backend in backends_near(case.evidence, &case.change.object.namespace, &subject.pods, Vec::new()) {
         let endpoints = case.endpoints(backend);
-        let (own, others): (Vec<_>, Vec<_>) =
-            endpoints.members().into_iter().filter(|it| it.pod.is_ready() && it.pod.caught.is_none()).partition(|it| subject.owns(*it));
+        let (own, others): (Vec<_>, Vec<_>) = endpoints
+            .members()
+            .into_iter()
+            .filter(|it| it.pod.is_ready() && it.pod.caught.is_none())
+            .partition(|it| subject.owns(*it));
         for (backend_ref, shares) in
             endpoints.shares().filter(|(_, shares)| !own.is_empty() && !shares.declared.is_none())
         {

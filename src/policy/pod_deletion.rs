@@ -66,7 +66,8 @@ fn judge_surplus<'a>(case: &mut Case<'a>, member: Member<'a>, backends: &[&'a Ba
         Some(failure) => {
             let mut verdict = Verdict::new(Action::Hold, Reason::EvidenceUnavailable, Mode::Enforce);
             case.leniency.into_iter().for_each(|waiver| verdict.waive(waiver));
-            return case.find(verdict.with(Detail::Cause(format!("it could not be caught ({})", failure.cause).into())));
+            return case
+                .find(verdict.with(Detail::Cause(format!("it could not be caught ({})", failure.cause).into())));
         }
         None => {}
     }

@@ -43,16 +43,23 @@ fn judge_backend<'a>(case: &mut Case<'a>, subject: &Subject<'a>, endpoints: &End
     if subject.owner.is_some_and(|owner| picks(&owner.template_labels)) {
         return;
     }
-    let heirs = subject.namespace.living_owners().filter(|(.., it)| it.workload.replicas > 0 && picks(&it.template_labels));
+    let heirs =
+        subject.namespace.living_owners().filter(|(.., it)| it.workload.replicas > 0 && picks(&it.template_labels));
     let heir = heirs.max_by_key(|(_, name, it)| (it.workload.replicas, *name));
     let heir = heir.map(|(kind, name, it)| OwnerRef { kind, name: name.clone(), uid: it.workload.uid.clone() });
     [Kind::Deployment, Kind::Rollout].into_iter().for_each(|kind| case.rest_on(ObjectId::every(kind, &id.namespace)));
 
     for (backend_ref, shares) in endpoints.shares().filter(|(_, shares)| !shares.indicated.is_none()) {
         let action = if heir.is_some() { Action::Catch } else { Action::Refuse };
-        let mut verdict = Verdict::new(action, Reason::RoutedDelete, case.mode_for(backend, backend_ref.route.as_ref()))
-            .with(Detail::Heir(heir.as_ref().map(|heir| id.beside(heir.kind, &heir.name))))
-            .on(Grounds::new(endpoints, backend_ref, shares, Count { taken: bridged.len() as u32, ..Count::default() }));
+        let mut verdict =
+            Verdict::new(action, Reason::RoutedDelete, case.mode_for(backend, backend_ref.route.as_ref()))
+                .with(Detail::Heir(heir.as_ref().map(|heir| id.beside(heir.kind, &heir.name))))
+                .on(Grounds::new(
+                    endpoints,
+                    backend_ref,
+                    shares,
+                    Count { taken: bridged.len() as u32, ..Count::default() },
+                ));
         if let Some(owner) = heir.clone() {
             let all = case.candidates.get_or_insert(Candidates { pods: Vec::new(), owner, cause: CatchCause::Rename });
             all.pods.extend(bridged);

@@ -5,7 +5,10 @@ use super::case::{Case, unavailable};
 use super::pods::{Proven, backends_near, count, proven, split};
 use super::selector::is_declared;
 use super::subject::{Subject, Table};
-use super::{Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, catch, entrance, eviction, release, unseen};
+use super::{
+    Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, catch, entrance, eviction, release,
+    unseen,
+};
 use crate::evidence::{Amount, BackendRef, Endpoints, Lag, Member, Mode, Share, Shares};
 
 /// The table. `share` is the possible share, or for a partial scale-down the most that there is a sign of.
@@ -162,7 +165,11 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     let ends_bridge = going.iter().any(|member| endpoints.selects(*member) && sound(*member));
     let lasting = |member: Member<'a>| sound(member) && (!ends_bridge || endpoints.selects(member));
     let proven_others = proven(case.evidence, &others, lasting, case.now);
-    let own = if subject.replicas() == 0 { 0 } else { count(&staying, |it| sound(it) && !case.evidence.is_evicted(it.pod, case.now)) };
+    let own = if subject.replicas() == 0 {
+        0
+    } else {
+        count(&staying, |it| sound(it) && !case.evidence.is_evicted(it.pod, case.now))
+    };
     let registering = |members| count(members, |member| endpoints.is_registering(member, reading));
     let (registering, evicts) = (registering(&others) + registering(&staying), subject.table == Table::Eviction);
     let pods = Count {

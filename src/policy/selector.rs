@@ -184,7 +184,12 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
             };
             bridge(case, serving.iter().filter(own));
         }
-        case.find(verdict.on(Grounds::new(endpoints, backend_ref, shares, Count { catchable: may_follow, ..flip.pods })));
+        case.find(verdict.on(Grounds::new(
+            endpoints,
+            backend_ref,
+            shares,
+            Count { catchable: may_follow, ..flip.pods },
+        )));
     }
 }
 

@@ -6,8 +6,8 @@ use super::case::Case;
 use super::pods::{active, backends_near};
 use super::{Detail, Intent, Reason, Waiver, Write, release};
 use crate::evidence::{
-    Backend, BackendRef, CatchCause, Endpoints, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, OwnerRef, ReplicaSet, Rollout, Share,
-    Stage, Strategy, Workload,
+    Backend, BackendRef, CatchCause, Endpoints, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, OwnerRef,
+    ReplicaSet, Rollout, Share, Stage, Strategy, Workload,
 };
 
 /// Stands in for the workload of a pod that has none that the guard knows.
@@ -51,10 +51,22 @@ impl<'a> Subject<'a> {
         let caught_by = pod.caught.as_ref().and_then(|caught| caught.owner.as_ref());
         let controller = (caught_by.map(|owner| at.beside(owner.kind, &owner.name)))
             .or_else(|| Some(at.beside(Kind::ReplicaSet, pod.replica_set.as_ref()?)))
-            .or_else(|| Some(at.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?)).filter(|id| case.evidence.has(id)));
+            .or_else(|| {
+                Some(at.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?)).filter(|id| case.evidence.has(id))
+            });
         let Some(id) = controller else {
             let (id, pod, pods) = (at.clone(), Some(member), vec![member]);
-            return Some(Self { owner_id: id.clone(), id, table, pod, namespace, replica_set: None, owner: None, top: &ONE_POD, pods });
+            return Some(Self {
+                owner_id: id.clone(),
+                id,
+                table,
+                pod,
+                namespace,
+                replica_set: None,
+                owner: None,
+                top: &ONE_POD,
+                pods,
+            });
         };
         case.rest_on(id.clone());
         if !case.evidence.has(&id) || caught_by.is_some_and(|owner| namespace.referred_to(owner).is_none()) {

@@ -172,7 +172,8 @@ impl<'a> Review<'a> {
             return Err(Error::Names);
         }
         let dry_run = request.is_dry_run();
-        let is_probe = dry_run && request.options.is_some_and(|it| value_of(it)["gracePeriodSeconds"] == catch::PROBE_GRACE_SECONDS);
+        let is_probe = dry_run
+            && request.options.is_some_and(|it| value_of(it)["gracePeriodSeconds"] == catch::PROBE_GRACE_SECONDS);
         let wants_explanation = dry_run && request.options.is_some_and(explain::is_asked_for);
         for change in &mut changes {
             change.user = request.user_info.username.clone();

@@ -61,7 +61,7 @@ fn settings() -> Settings {
 }
 
 impl Rig {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let now = Time::from_secs(1_800_000_000);
         let mut rig = Self {
             engine: Engine::new(settings(), now),
@@ -115,18 +115,18 @@ impl Rig {
     }
 
     /// A new process, with the same cache.
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.engine = Engine::new(settings(), self.now);
         self.calls.clear();
         self.tell(Input::CacheChanged);
     }
 
-    pub fn put(&mut self, id: ObjectId, object: Object) {
+    pub(crate) fn put(&mut self, id: ObjectId, object: Object) {
         self.evidence.apply(Fact::Stored { id, object, at: self.now, missed: None });
         self.tell(Input::CacheChanged);
     }
 
-    pub fn put_pod(&mut self, index: usize, ready: bool) {
+    pub(crate) fn put_pod(&mut self, index: usize, ready: bool) {
         let (replica_set, name) = (format!("v{}", index + 1), format!("v{}-0", index + 1));
         let pod = Pod {
             name: name.as_str().into(),
@@ -141,39 +141,39 @@ impl Rig {
         self.put(id(Kind::Pod, &name), Object::Pod(pod));
     }
 
-    pub fn select(&mut self, selector: Labels) {
+    pub(crate) fn select(&mut self, selector: Labels) {
         self.put(
             id(Kind::Service, "web"),
             Object::Service(Service { uid: "web".into(), selector, ..Service::default() }),
         );
     }
 
-    pub fn edit_replica_set(&mut self, name: &str, edit: impl FnOnce(&mut ReplicaSet)) {
+    pub(crate) fn edit_replica_set(&mut self, name: &str, edit: impl FnOnce(&mut ReplicaSet)) {
         let mut replica_set = self.evidence.replica_set(&id(Kind::ReplicaSet, name)).unwrap().clone();
         edit(&mut replica_set);
         self.put(id(Kind::ReplicaSet, name), Object::ReplicaSet(replica_set));
     }
 
-    pub fn answer_from_cache(&self, change: Change) -> Option<Verdict> {
+    pub(crate) fn answer_from_cache(&self, change: Change) -> Option<Verdict> {
         let cache = View { evidence: &self.evidence, loaded_at: Some(Time::default()), blind: None };
         settings().answer_from_cache(vec![change], &cache, self.now).ok().map(|answer| answer.verdict)
     }
 
-    pub fn review(&mut self, change: Change) {
+    pub(crate) fn review(&mut self, change: Change) {
         self.reviews += 1;
         self.tell(Input::Review { id: ReviewId(self.reviews), changes: vec![change], timeout: TIMEOUT });
     }
 
     /// The one answer that has been given since the last was taken.
     #[track_caller]
-    pub fn answer(&mut self) -> (Action, Reason) {
+    pub(crate) fn answer(&mut self) -> (Action, Reason) {
         assert_eq!(self.answers.len(), 1, "{:?}", self.calls);
         self.answers.pop().map(|verdict| (verdict.action, verdict.reason)).unwrap()
     }
 
     /// Ends the oldest call, and returns it.
     #[track_caller]
-    pub fn reply(&mut self, result: Result<ApiReply, ApiError>) -> ApiCall {
+    pub(crate) fn reply(&mut self, result: Result<ApiReply, ApiError>) -> ApiCall {
         let (ticket, call) = self.calls.pop_front().expect("no call has been made");
         self.tell(Input::Api { ticket, result });
         call
@@ -181,7 +181,7 @@ impl Rig {
 
     /// Stores the labels that the oldest call asks for, and returns whether they are the held label and a record.
     #[track_caller]
-    pub fn store_labels(&mut self) -> (bool, bool) {
+    pub(crate) fn store_labels(&mut self) -> (bool, bool) {
         let Some(&(_, ApiCall::Label { ref object, held, record, .. })) = self.calls.front() else {
             panic!("no labels are being written: {:?}", self.calls);
         };
@@ -190,7 +190,7 @@ impl Rig {
         (held, record.is_some())
     }
 
-    pub fn wait(&mut self, seconds: f64) {
+    pub(crate) fn wait(&mut self, seconds: f64) {
         let until = self.now + Duration::from_secs_f64(seconds);
         while let Some(due) = self.engine.poll_timeout().filter(|due| *due <= until) {
             self.now = self.now.max(due);
@@ -200,7 +200,7 @@ impl Rig {
     }
 
     /// Goes on until the engine waits for the test, or for time to pass.
-    pub fn tell(&mut self, input: Input) {
+    pub(crate) fn tell(&mut self, input: Input) {
         self.inputs.push_back(input);
         while let Some(input) = self.inputs.pop_front() {
             self.now = self.now + Duration::from_micros(1);

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use super::traffic::{lingering, takes, traffic};
 use super::plural;
+use super::traffic::{lingering, takes, traffic};
 use crate::evidence::{Kind, ObjectId, Time};
 use crate::policy::{Action, Detail, Grounds, Reason, Verdict};
 
@@ -20,7 +20,9 @@ impl Verdict {
                 Reason::ReplacementsRegistering => {
                     Some(write!(f, "{} A replacement is on its way, and is not healthy yet.", takes(object, grounds)))
                 }
-                Reason::StillRegistered => Some(write!(f, "{} is among pods that {}", object.name, lingering(grounds, now))),
+                Reason::StillRegistered => {
+                    Some(write!(f, "{} is among pods that {}", object.name, lingering(grounds, now)))
+                }
                 _ => None,
             },
             _ => (self.reason == Reason::Budget).then(|| write!(f, "A disruption budget decides about {object}.")),
@@ -51,7 +53,9 @@ impl Verdict {
     fn explain_no_replacement(&self, f: &mut String, pod: &ObjectId, grounds: &Grounds, now: Time) -> fmt::Result {
         write!(f, "{} {} No replacement is on its way.", takes(pod, grounds), traffic(grounds, now))?;
         match (self.action, &self.detail) {
-            (Action::Catch, _) => write!(f, " Catching has its ReplicaSet make one, and evicts it once that is healthy."),
+            (Action::Catch, _) => {
+                write!(f, " Catching has its ReplicaSet make one, and evicts it once that is healthy.")
+            }
             (Action::Warn, Detail::Cause(cause)) => write!(f, " Requests may fail. It is not caught, because {cause}."),
             (_, Detail::Cause(cause)) => write!(f, " It could not be caught: {cause}."),
             _ => Ok(()),

@@ -105,4 +105,3 @@ pub(super) fn lingering(grounds: &Grounds, now: Time) -> impl Display {
         ),
     })
 }
-

@@ -11,41 +11,41 @@ pub(super) struct Outcome {
 
 impl Outcome {
     #[track_caller]
-    pub fn is(self, action: Action, reason: Reason) -> Self {
+    pub(crate) fn is(self, action: Action, reason: Reason) -> Self {
         assert_eq!((self.verdict.action, self.verdict.reason), (action, reason), "{}", self.message);
         self
     }
 
     #[track_caller]
-    pub fn warns_of(self, reason: Reason, waiver: Waiver) -> Self {
+    pub(crate) fn warns_of(self, reason: Reason, waiver: Waiver) -> Self {
         assert_eq!(self.verdict.waiver, Some(waiver), "{}", self.message);
         self.is(Warn, reason)
     }
 
     #[track_caller]
-    pub fn warns_as_intended(self, intent: Intent) {
+    pub(crate) fn warns_as_intended(self, intent: Intent) {
         assert_eq!(self.is(Warn, Intended).verdict.detail, Detail::Intent(intent));
     }
 
     #[track_caller]
-    pub fn says(self, text: &str) -> Self {
+    pub(crate) fn says(self, text: &str) -> Self {
         assert!(self.message.contains(text), "{text:?} is not in {:?}", self.message);
         self
     }
 
-    pub fn called_aws(&self) -> bool {
+    pub(crate) fn called_aws(&self) -> bool {
         self.asked.iter().any(|need| matches!(need, Need::Read { .. }))
     }
 
-    pub fn confirmed(&self, kind: Kind, name: &str) -> bool {
+    pub(crate) fn confirmed(&self, kind: Kind, name: &str) -> bool {
         self.asked.contains(&Need::Confirm(id(kind, name)))
     }
 
-    pub fn reserved(&self) -> bool {
+    pub(crate) fn reserved(&self) -> bool {
         self.asked.iter().any(|need| matches!(need, Need::Reserve { .. }))
     }
 
-    pub fn bridged(&self) -> Vec<&str> {
+    pub(crate) fn bridged(&self) -> Vec<&str> {
         let pods =
             self.asked.iter().filter_map(|need| if let Need::Bridge { pods } = need { Some(pods) } else { None });
         pods.flatten().map(Name::as_str).collect()
@@ -59,7 +59,7 @@ pub(super) fn change(kind: Kind, name: &str, write: Write) -> Change {
 
 impl Shop {
     /// The write itself is not stored, but its reservation or bridge is.
-    pub fn judge(&mut self, mut change: Change) -> Outcome {
+    pub(crate) fn judge(&mut self, mut change: Change) -> Outcome {
         let mut asked = Vec::new();
         for _ in 0..6 {
             let needs = match self.policy.judge(&change, &self.evidence, self.now) {
@@ -76,7 +76,7 @@ impl Shop {
         panic!("the policy never stops asking: {asked:#?}");
     }
 
-    pub fn meet(&mut self, change: &mut Change, need: &Need) {
+    pub(crate) fn meet(&mut self, change: &mut Change, need: &Need) {
         match (need, &change.write) {
             (Need::Read { read, .. }, _) if !self.read(read) => return change.unreadable.push(read.clone()),
             (Need::Reserve { replicas }, _) => {
@@ -91,7 +91,7 @@ impl Shop {
     }
 
     /// The answer if every need is met but those that are `withheld` until the deadline.
-    pub fn judge_without(&mut self, mut change: Change, withheld: impl Fn(&Need) -> bool) -> Outcome {
+    pub(crate) fn judge_without(&mut self, mut change: Change, withheld: impl Fn(&Need) -> bool) -> Outcome {
         loop {
             let step = self.policy.judge(&change, &self.evidence, self.now);
             let Step::Ask { needs, otherwise } = step else { panic!("it never asked: {step:?}") };
@@ -106,40 +106,40 @@ impl Shop {
         }
     }
 
-    pub fn scaling(&self, kind: Kind, name: &str, to: u32) -> Change {
+    pub(crate) fn scaling(&self, kind: Kind, name: &str, to: u32) -> Change {
         let from = self.evidence.workload(&id(kind, name)).expect("no such workload").replicas;
         change(kind, name, Write::Scale { from, to })
     }
 
-    pub fn scale(&mut self, replica_set: &str, to: u32) -> Outcome {
+    pub(crate) fn scale(&mut self, replica_set: &str, to: u32) -> Outcome {
         self.judge(self.scaling(Kind::ReplicaSet, replica_set, to))
     }
 
     /// The same write, first denied so long ago.
-    pub fn scale_again(&mut self, replica_set: &str, to: u32, after_secs: u64) -> Outcome {
+    pub(crate) fn scale_again(&mut self, replica_set: &str, to: u32, after_secs: u64) -> Outcome {
         let denied_since = Some(self.now - Duration::from_secs(after_secs));
         self.judge(Change { denied_since, ..self.scaling(Kind::ReplicaSet, replica_set, to) })
     }
 
-    pub fn flipping(&self, service: &str, new: Labels) -> Change {
+    pub(crate) fn flipping(&self, service: &str, new: Labels) -> Change {
         let old = self.evidence.service(&id(Kind::Service, service)).expect("no such Service").selector.clone();
         change(Kind::Service, service, Write::Selector { old, new })
     }
 
-    pub fn flip(&mut self, service: &str, new: Labels) -> Outcome {
+    pub(crate) fn flip(&mut self, service: &str, new: Labels) -> Outcome {
         self.judge(self.flipping(service, new))
     }
 
-    pub fn rerouting(&self, rules: Vec<Rule>) -> Change {
+    pub(crate) fn rerouting(&self, rules: Vec<Rule>) -> Change {
         let edit = RouteEdit { old: self.stored_route(), new: self.route_of(rules), ..RouteEdit::default() };
         change(self.router, "web", Write::Route(Box::new(edit)))
     }
 
-    pub fn reroute(&mut self, weights: &[(&str, u64)]) -> Outcome {
+    pub(crate) fn reroute(&mut self, weights: &[(&str, u64)]) -> Outcome {
         self.judge(self.rerouting(vec![rule("main", weights)]))
     }
 
-    pub fn delete(&mut self, kind: Kind, name: &str) -> Outcome {
+    pub(crate) fn delete(&mut self, kind: Kind, name: &str) -> Outcome {
         self.judge(change(kind, name, Write::Delete))
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn split(ping: u64, pong: u64) -> [(&'static str, u64); 2] {
 
 impl Shop {
     /// Deployment `web`, whose three pods of `v1` get all traffic through Service `web`.
-    pub fn deployment() -> Self {
+    pub(crate) fn deployment() -> Self {
         let mut shop = Self::new(Kind::Ingress);
         shop.add_owner(Kind::Deployment, "web", 3, rolling(0));
         shop.add_revision(DEPLOYMENT, "v1", 3, &labels("app=web"));
@@ -25,7 +25,7 @@ impl Shop {
     }
 
     /// The same, with `v2` beside it in this state.
-    pub fn updating(pods: u32, health: Health) -> Self {
+    pub(crate) fn updating(pods: u32, health: Health) -> Self {
         let mut shop = Self::deployment();
         shop.add_revision(DEPLOYMENT, "v2", pods, &labels("app=web"));
         shop.set_health("web", "v2", health);
@@ -49,26 +49,26 @@ impl Shop {
     }
 
     /// Service `ping` selects `v1`, and `pong` selects `v2`.
-    pub fn ping_pong_on(router: Kind, ping: u64, pong: u64) -> Self {
+    pub(crate) fn ping_pong_on(router: Kind, ping: u64, pong: u64) -> Self {
         let mut shop = Self::rollout(router, &[], &["ping", "pong"]);
         shop.add_service("ping", revision("v1"));
         shop.add_service("pong", revision("v2"));
         shop.at_rest(&split(ping, pong))
     }
 
-    pub fn ping_pong(ping: u64, pong: u64) -> Self {
+    pub(crate) fn ping_pong(ping: u64, pong: u64) -> Self {
         Self::ping_pong_on(Kind::Ingress, ping, pong)
     }
 
     /// `ping` has just been declared idle, and the load balancer still sends it half.
-    pub fn leaving_ping() -> Self {
+    pub(crate) fn leaving_ping() -> Self {
         let mut shop = Self::ping_pong(50, 50);
         shop.declare(&split(0, 100));
         shop
     }
 
     /// Service `active` selects `v1` and gets all traffic. `preview` selects `v2` and is not routed.
-    pub fn blue_green_on(router: Kind) -> Self {
+    pub(crate) fn blue_green_on(router: Kind) -> Self {
         let mut shop = Self::rollout(router, &["active"], &["preview"]);
         shop.edit_rollout(|rollout| rollout.blue_green = true);
         shop.add_service("active", revision("v1"));
@@ -76,12 +76,12 @@ impl Shop {
         shop.at_rest(&[("active", 1)])
     }
 
-    pub fn blue_green() -> Self {
+    pub(crate) fn blue_green() -> Self {
         Self::blue_green_on(Kind::Ingress)
     }
 
     /// `active` has been flipped to `v2` over a bridge, and the new targets are `initial`.
-    pub fn bridging() -> Self {
+    pub(crate) fn bridging() -> Self {
         let mut shop = Self::blue_green();
         shop.flip("active", revision("v2")).is(Action::Bridge, ColdFlip);
         shop.select("active", revision("v2"));
@@ -90,20 +90,20 @@ impl Shop {
     }
 
     /// One Service, which Istio divides into `stable` with `v1` and `canary` with `v2`.
-    pub fn subsets(stable: u64, canary: u64) -> Self {
+    pub(crate) fn subsets(stable: u64, canary: u64) -> Self {
         let mut shop = Self::rollout(Kind::VirtualService, &[], &[]);
         shop.add_service("web", labels("app=web"));
         shop.define_subsets("v1", "v2");
         shop.at_rest(&[("web/stable", stable), ("web/canary", canary)])
     }
 
-    pub fn define_subsets(&mut self, stable: &str, canary: &str) {
+    pub(crate) fn define_subsets(&mut self, stable: &str, canary: &str) {
         let subsets = vec![("stable".into(), revision(stable)), ("canary".into(), revision(canary))];
         self.put(Kind::DestinationRule, "web", Object::Subsets(Subsets { service: id(Kind::Service, "web"), subsets }));
     }
 
     /// A live Flagger Canary on Istio, with all traffic on the primary.
-    pub fn flagger() -> Self {
+    pub(crate) fn flagger() -> Self {
         let mut shop = Self::new(Kind::VirtualService);
         for (owner, replica_set) in [("web-primary", "primary"), ("web", "canary")] {
             shop.add_owner(Kind::Deployment, owner, 2, rolling(0));

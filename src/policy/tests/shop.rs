@@ -57,7 +57,7 @@ pub(super) fn rule(name: &str, weights: &[(&str, u64)]) -> Rule {
 
 macro_rules! editors {
     ($($method:ident: $kind:ident, $variant:ident($type:ty);)*) => {$(
-        pub fn $method(&mut self, name: &str, edit: impl FnOnce(&mut $type)) {
+        pub(crate) fn $method(&mut self, name: &str, edit: impl FnOnce(&mut $type)) {
             let Some(Object::$variant(mut it)) = self.objects.remove(&id(Kind::$kind, name)) else { panic!("no {name}") };
             edit(&mut it);
             self.put(Kind::$kind, name, Object::$variant(it));
@@ -66,7 +66,7 @@ macro_rules! editors {
 }
 
 impl Shop {
-    pub fn new(router: Kind) -> Self {
+    pub(crate) fn new(router: Kind) -> Self {
         let mut shop = Self {
             evidence: Evidence::new(Timing::default()),
             policy: Policy { mode: Mode::Enforce, ..Policy::default() },
@@ -86,35 +86,35 @@ impl Shop {
     }
 
     /// Everything that happens takes a microsecond, so that no two things tie.
-    pub fn tick(&mut self) -> Time {
+    pub(crate) fn tick(&mut self) -> Time {
         self.now = self.now + Duration::from_micros(1);
         self.now
     }
 
-    pub fn wait(&mut self, secs: u64) {
+    pub(crate) fn wait(&mut self, secs: u64) {
         self.now = self.now + Duration::from_secs(secs);
         self.evidence.apply(Fact::Tick(self.now));
     }
 
-    pub fn put(&mut self, kind: Kind, name: &str, object: Object) {
+    pub(crate) fn put(&mut self, kind: Kind, name: &str, object: Object) {
         let (id, at) = (id(kind, name), self.tick());
         self.objects.insert(id.clone(), object.clone());
         self.evidence.apply(Fact::Stored { id, object, at, missed: None });
     }
 
-    pub fn remove(&mut self, kind: Kind, name: &str) {
+    pub(crate) fn remove(&mut self, kind: Kind, name: &str) {
         let (id, at) = (id(kind, name), self.tick());
         self.objects.remove(&id);
         self.evidence.apply(Fact::Gone { id, at });
     }
 
     /// A new process lists every object, each last changed so long ago.
-    pub fn restart(&mut self, changed_secs_ago: u64) {
+    pub(crate) fn restart(&mut self, changed_secs_ago: u64) {
         self.evidence = Evidence::new(Timing::default());
         self.relist(changed_secs_ago);
     }
 
-    pub fn relist(&mut self, changed_secs_ago: u64) {
+    pub(crate) fn relist(&mut self, changed_secs_ago: u64) {
         let missed = Some(self.now - Duration::from_secs(changed_secs_ago));
         for (id, object) in self.objects.clone() {
             let at = self.tick();
@@ -134,24 +134,24 @@ impl Shop {
         edit_canary: Canary, Canary(Canary);
     }
 
-    pub fn edit_rollout(&mut self, edit: impl FnOnce(&mut Rollout)) {
+    pub(crate) fn edit_rollout(&mut self, edit: impl FnOnce(&mut Rollout)) {
         self.edit_rollout_owner("web", |owner| match &mut owner.strategy {
             Strategy::Rollout(rollout) => edit(rollout),
             other => panic!("{other:?} is no Rollout"),
         });
     }
 
-    pub fn annotate_namespace(&mut self, text: &str) {
+    pub(crate) fn annotate_namespace(&mut self, text: &str) {
         self.edit_namespace("shop", |namespace| namespace.settings = keys(text));
     }
 
-    pub fn add_owner(&mut self, kind: Kind, name: &str, replicas: u32, strategy: Strategy) {
+    pub(crate) fn add_owner(&mut self, kind: Kind, name: &str, replicas: u32, strategy: Strategy) {
         let workload = Workload { uid: name.into(), generation: 1, replicas, ..Workload::default() };
         self.put(kind, name, Object::Owner(Owner { workload, template_labels: labels("app=web"), strategy }));
     }
 
     /// A ReplicaSet with Ready pods, of a later revision than all before it.
-    pub fn add_revision(&mut self, (kind, owner): (Kind, &str), name: &str, replicas: u32, labels: &Labels) {
+    pub(crate) fn add_revision(&mut self, (kind, owner): (Kind, &str), name: &str, replicas: u32, labels: &Labels) {
         let replica_set = ReplicaSet {
             workload: Workload { uid: name.into(), generation: 1, replicas, ..Workload::default() },
             owner: Some(OwnerRef { kind, name: owner.into(), uid: owner.into() }),
@@ -177,21 +177,21 @@ impl Shop {
     }
 
     /// The pods whose names start with `prefix`.
-    pub fn pods(&self, prefix: &str) -> Vec<Pod> {
+    pub(crate) fn pods(&self, prefix: &str) -> Vec<Pod> {
         let pods = self.objects.values().filter_map(|it| if let Object::Pod(pod) = it { Some(pod) } else { None });
         pods.filter(|pod| pod.name.to_name().starts_with(prefix)).cloned().collect()
     }
 
-    pub fn edit_pods(&mut self, prefix: &str, edit: impl Fn(&mut Pod)) {
+    pub(crate) fn edit_pods(&mut self, prefix: &str, edit: impl Fn(&mut Pod)) {
         self.pods(prefix).iter().for_each(|pod| self.edit_pod(&pod.name.to_name(), &edit));
     }
 
-    pub fn crash(&mut self, prefix: &str) {
+    pub(crate) fn crash(&mut self, prefix: &str) {
         self.edit_pods(prefix, |pod| (pod.ready, pod.containers_ready) = (false, false));
     }
 
     /// Behind an Ingress it gets a target group, in which the pods that it selects are healthy.
-    pub fn add_service(&mut self, name: &str, selector: Labels) {
+    pub(crate) fn add_service(&mut self, name: &str, selector: Labels) {
         let selected: Vec<_> = self.pods("").into_iter().filter(|pod| selector.selects(&pod.labels)).collect();
         self.put(Kind::Service, name, Object::Service(Service { uid: name.into(), selector, ..Service::default() }));
         if self.router == Kind::Ingress {
@@ -211,11 +211,11 @@ impl Shop {
         }
     }
 
-    pub fn select(&mut self, service: &str, selector: Labels) {
+    pub(crate) fn select(&mut self, service: &str, selector: Labels) {
         self.edit_service(service, |service| (service.selector, service.edited) = (selector, true));
     }
 
-    pub fn set_health(&mut self, group: &str, prefix: &str, health: Health) {
+    pub(crate) fn set_health(&mut self, group: &str, prefix: &str, health: Health) {
         let pods = self.pods(prefix);
         self.targets
             .entry(group.into())
@@ -223,26 +223,26 @@ impl Shop {
             .extend(pods.iter().flat_map(Pod::addresses).map(|ip| (ip, health)));
     }
 
-    pub fn route_of(&self, rules: Vec<Rule>) -> Route {
+    pub(crate) fn route_of(&self, rules: Vec<Rule>) -> Route {
         let for_elb = self.router == Kind::Ingress;
         let stacks = for_elb.then(|| Stack::Object(id(Kind::Ingress, "web"))).into_iter().collect();
         Route { uid: "web".into(), rules, stacks, for_elb, ..Route::default() }
     }
 
-    pub fn stored_route(&self) -> Route {
+    pub(crate) fn stored_route(&self) -> Route {
         self.evidence.route(&id(self.router, "web")).expect("no route").clone()
     }
 
-    pub fn declare_rules(&mut self, rules: Vec<Rule>) {
+    pub(crate) fn declare_rules(&mut self, rules: Vec<Rule>) {
         self.put(self.router, "web", Object::Route(self.route_of(rules)));
     }
 
-    pub fn declare(&mut self, weights: &[(&str, u64)]) {
+    pub(crate) fn declare(&mut self, weights: &[(&str, u64)]) {
         self.declare_rules(vec![rule("main", weights)]);
     }
 
     /// The load balancer gets these rules, and the guard reads them.
-    pub fn land_rules(&mut self, rules: &[Rule]) {
+    pub(crate) fn land_rules(&mut self, rules: &[Rule]) {
         self.live.clear();
         for rule in rules {
             for destination in &rule.destinations {
@@ -260,16 +260,16 @@ impl Shop {
         self.read_all(Aspect::Rules);
     }
 
-    pub fn land(&mut self, weights: &[(&str, u64)]) {
+    pub(crate) fn land(&mut self, weights: &[(&str, u64)]) {
         self.land_rules(&[rule("main", weights)]);
     }
 
-    pub fn follow(&mut self) {
+    pub(crate) fn follow(&mut self) {
         self.land_rules(&self.stored_route().rules);
     }
 
     /// Lets the load balancer follow the route, and waits until all history has run out.
-    pub fn calm_down(&mut self) {
+    pub(crate) fn calm_down(&mut self) {
         self.follow();
         self.read_all(Aspect::Health);
         self.wait(601);
@@ -277,14 +277,14 @@ impl Shop {
         self.wait(181);
     }
 
-    pub fn read_all(&mut self, what: Aspect) {
+    pub(crate) fn read_all(&mut self, what: Aspect) {
         for group in self.targets.keys().cloned().collect::<Vec<_>>() {
             self.read(&Read { group, what });
         }
     }
 
     /// Whether ELBv2 answered.
-    pub fn read(&mut self, read: &Read) -> bool {
+    pub(crate) fn read(&mut self, read: &Read) -> bool {
         let (group, stamp) = (read.group.clone(), Stamp { sent: self.tick(), answered: self.now });
         self.evidence.apply(match read.what {
             _ if self.aws_down => Fact::Unreadable { read: read.clone(), cause: "ELBv2 is throttling".into() },
@@ -301,7 +301,7 @@ impl Shop {
     }
 
     /// Stores the bridge that a flip to `selector` asked for.
-    pub fn build_bridge(&mut self, service: &str, pods: &[Name], selector: &Labels) {
+    pub(crate) fn build_bridge(&mut self, service: &str, pods: &[Name], selector: &Labels) {
         let listed = self.pods("").into_iter().filter(|pod| pods.contains(&pod.name.to_name()));
         let pods =
             listed.map(|it| BridgedPod { ip: it.ips[0].unwrap(), name: it.name.to_name(), uid: it.uid, ready: true });
