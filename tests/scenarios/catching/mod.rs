@@ -84,7 +84,7 @@ impl Lagging {
         let (rule_writes, meter) = (bed.elb.rule_writes_to(&web.balancer()), bed.meter(web.entrance()).await);
         rule_writes.stall();
         web.declare(0, 100).await.assert_allowed();
-        Self { old: bed.kube.pod_names("version=v1").await, web, rule_writes, meter }
+        Self { old: bed.kube.pod_names("app=web,version=v1").await, web, rule_writes, meter }
     }
 
     /// The same, once `v1` has been scaled to 0 and its pods are caught.
