@@ -1,6 +1,7 @@
 //! The engine's states, tested through inputs and effects alone, in virtual time.
 
 mod bridges;
+mod catches;
 mod holds;
 mod readings;
 mod reservations;

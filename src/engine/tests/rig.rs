@@ -141,6 +141,12 @@ impl Rig {
         self.put(id(Kind::Pod, &name), Object::Pod(pod));
     }
 
+    pub(crate) fn edit_pod(&mut self, name: &str, edit: impl FnOnce(&mut Pod)) {
+        let mut pod = self.evidence.pod(&id(Kind::Pod, name)).unwrap().clone();
+        edit(&mut pod);
+        self.put(id(Kind::Pod, name), Object::Pod(pod));
+    }
+
     pub(crate) fn select(&mut self, selector: Labels) {
         self.put(
             id(Kind::Service, "web"),

@@ -139,6 +139,25 @@ impl Shop {
         self.judge(self.rerouting(vec![rule("main", weights)]))
     }
 
+    /// As the pod's controller would.
+    pub(crate) fn deleting(&self, pod: &str) -> Change {
+        let stored = self.evidence.pod(&id(Kind::Pod, pod)).expect("no such pod");
+        let write = Write::DeletePod { ready: stored.ready, caught: stored.caught.is_some() };
+        Change { user: "controller".into(), ..change(Kind::Pod, pod, write) }
+    }
+
+    pub(crate) fn delete_pod(&mut self, pod: &str) -> Outcome {
+        self.judge(self.deleting(pod))
+    }
+
+    pub(crate) fn evict(&mut self, pod: &str) -> Outcome {
+        self.judge(change(Kind::Pod, pod, Write::Evict))
+    }
+
+    pub(crate) fn release_pod(&mut self, pod: &str) -> Outcome {
+        self.judge(change(Kind::Pod, pod, Write::Release))
+    }
+
     pub(crate) fn delete(&mut self, kind: Kind, name: &str) -> Outcome {
         self.judge(change(kind, name, Write::Delete))
     }

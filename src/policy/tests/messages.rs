@@ -11,6 +11,7 @@ fn a_hold_names_the_evidence_the_wait_and_the_way_out() {
         shop.scale("v1", 0).message,
         "kube-belay: hold (traffic-leaving): v1 has the last 4 serving pods of target group ping. \
          Ingress shop/web asks for 0%, but the ALB sent it 50% when read 2s ago. This clears 60s after the ALB follows. \
+         With catching on, this would go through and the pods would be kept. \
          To override: kube-belay allow rs/v1 -n shop --for 15m"
     );
 }

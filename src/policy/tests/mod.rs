@@ -1,11 +1,15 @@
 //! The rules, tested through facts and changes alone, in virtual time.
 
 mod bridges;
+mod catching;
 mod drains;
+mod evictions;
 mod judging;
 mod messages;
 mod needs;
 mod order;
+mod releases;
+mod renames;
 mod routes;
 mod scale_downs;
 mod selectors;

@@ -118,6 +118,40 @@ impl Shop {
         shop.at_rest(&[("web-primary", 100), ("web-canary", 0)])
     }
 
+    pub(crate) fn catching(mut self) -> Self {
+        self.policy.catch = true;
+        self
+    }
+
+    pub(crate) fn resize(&mut self, replica_set: &str, replicas: u32) {
+        self.edit_replica_set(replica_set, |it| it.workload.replicas = replicas);
+    }
+
+    /// Stores the catch of the pods whose names start with `prefix`.
+    pub(crate) fn catch(&mut self, prefix: &str, (kind, owner): (Kind, &str), cause: CatchCause) {
+        let since = self.now;
+        self.edit_pods(prefix, |pod| {
+            let replica_set = Name::clone(&pod.replica_set.take().expect("it has no ReplicaSet"));
+            let record = CatchRecord {
+                replica_set,
+                caller: "controller".into(),
+                cause,
+                reason: "traffic-leaving".into(),
+                since,
+            };
+            let owner = Some(OwnerRef { kind, name: owner.into(), uid: owner.into() });
+            pod.caught = Some(Caught { owner, record: Ok(record), deleting: false }.into());
+        });
+    }
+
+    /// `leaving_ping`, once `v1` is at 0 and its pods are caught.
+    pub(crate) fn with_v1_caught() -> Self {
+        let mut shop = Self::leaving_ping().catching();
+        shop.resize("v1", 0);
+        shop.catch("v1", ROLLOUT, CatchCause::ScaleDown);
+        shop
+    }
+
     fn at_rest(mut self, weights: &[(&str, u64)]) -> Self {
         self.declare(weights);
         self.calm_down();
