@@ -3,12 +3,12 @@
 //! code.
 //!
 //! ```text
-//!            ┌──────────────────────── Engine ────────────────────────┐
-//!  Input ──▶ │ review ──denied──▶ hold   bridge, catch audit, refresh │ ──▶ Effect
-//!            │   │ ╰──▶ reservation  │         │              │       │
-//!            │   ╰───────────────────┴────┬────┴──────────────╯       │
-//!            │                         readings                       │
-//!            └────────────────────────────────────────────────────────┘
+//!            ┌─────────────────────────── Engine ───────────────────────────┐
+//!  Input ──▶ │ review ──denied──▶ hold    bridge    catch    audit, refresh │ ──▶ Effect
+//!            │   │ ╰──▶ reservation  │       │        │            │        │
+//!            │   ╰───────────────────┴───┬───┴────────┴────────────╯        │
+//!            │                        readings                              │
+//!            └──────────────────────────────────────────────────────────────┘
 //! ```
 //!
 //! A driver hands it each [`Input`], carries out every [`Effect`], and hands it [`Input::Timeout`] when
