@@ -9,7 +9,7 @@ use crate::cluster::lease::Ledger;
 use crate::cluster::{Api, Error};
 use crate::elb::{Reader, Source};
 use crate::engine::with_reservation;
-use crate::evidence::{Evidence, Labels, Name, Read, Reservation};
+use crate::evidence::{Evidence, Kind, Labels, Name, Read, Reservation};
 
 /// `json` with nothing inside some objects and arrays. `keys` names them for each depth, from 1 on.
 #[deprecated = "`serde` skips what it is not asked for"]
@@ -26,6 +26,28 @@ pub fn hollow(json: &str, keys: &[&[&str]]) -> String {
         }
     }
     serde_json::from_str(json).map_or_else(|_| json.into(), |value| emptied(value, "", keys).to_string())
+}
+
+impl Kind {
+    /// The kinds that the guard had to list when this was released. It does not grow with later ones.
+    pub const ALL: [Self; 16] = [
+        Self::Namespace,
+        Self::Pod,
+        Self::ReplicaSet,
+        Self::Deployment,
+        Self::Rollout,
+        Self::Experiment,
+        Self::Canary,
+        Self::Service,
+        Self::EndpointSlice,
+        Self::Ingress,
+        Self::VirtualService,
+        Self::DestinationRule,
+        Self::HttpRoute,
+        Self::GrpcRoute,
+        Self::Binding,
+        Self::AutoModeBinding,
+    ];
 }
 
 impl Labels {

@@ -52,6 +52,9 @@ pub(super) async fn find(cluster: &Cluster, namespace: Option<&str>) -> Result<V
 /// Deletes those whose record is readable, and says how each fared.
 pub(super) async fn release<'a>(cluster: &Cluster, pods: &'a [CaughtPod]) -> Vec<(&'a CaughtPod, Result<(), Error>)> {
     let readable = pods.iter().filter(|pod| pod.record.is_ok());
-    let deletes = readable.map(async |pod| (pod, catch::release(&cluster.api, &pod.id, &pod.uid).await));
+    // A guard may have been faster.
+    let unless_gone = |error: Error| if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) };
+    let deletes =
+        readable.map(async |pod| (pod, catch::release(&cluster.api, &pod.id, &pod.uid).await.or_else(unless_gone)));
     stream::iter(deletes).buffered(WRITES_AT_ONCE).collect().await
 }

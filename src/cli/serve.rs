@@ -181,7 +181,7 @@ pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Fai
         _ = terminate.recv() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
     };
-    listeners.push((listener, webhook::router(guard, flags.sidecar), Some(tls)));
+    listeners.push((listener, webhook::router(guard, flags.sidecar), Some(tls.clone())));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %listen, %admin, mode = %flags.mode, %namespace, "started");
 
     let (stop, stopped) = watch::channel(());
@@ -195,6 +195,8 @@ pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Fai
     tokio::select! {
         // A guard whose cache has stopped must not go on giving verdicts.
         ended = &mut upkeep => return Err(format!("the guard's background work has stopped: {ended:?}").into()),
+        Some(ended) = servers.join_next() => return Err(format!("a listener has stopped: {ended:?}").into()),
+        () = tls.abandoned() => return Err("the renewal of the certificate has stopped".into()),
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {
             // The API server goes on calling until it has seen this pod leave the Service.

@@ -102,14 +102,15 @@ impl Cache {
     }
 
     fn is_rewound(&self) -> bool {
-        self.watches.lock().iter().take(Kind::ALL.len()).any(|progress| progress.rewound)
+        let watches = self.watches.lock();
+        Kind::required().any(|kind| watches[kind as usize].rewound)
     }
 
     /// One line for each kind that is not loaded, or whose watch has been down or silent for a while.
     pub fn unready(&self) -> Vec<String> {
-        let line =
-            |(kind, progress): (&Kind, &Progress)| Some(format!("{}: {}", Resource::of(*kind), progress.trouble()?));
-        Kind::ALL.iter().zip(&*self.watches.lock()).filter_map(line).collect()
+        let watches = self.watches.lock();
+        let line = |kind: Kind| Some(format!("{}: {}", Resource::of(kind), watches[kind as usize].trouble()?));
+        Kind::required().filter_map(line).collect()
     }
 
     /// One line for each optional kind that is served and cannot be watched.
@@ -129,7 +130,7 @@ impl Cache {
     pub fn watches(&self) -> Vec<(Kind, bool)> {
         let watches = self.watches.lock();
         let expected =
-            |(kind, it): &(Kind, &Progress)| it.served.is_some() || (it.broken.is_some() && Kind::ALL.contains(kind));
+            |(kind, it): &(Kind, &Progress)| it.served.is_some() || (it.broken.is_some() && !kind.is_optional());
         let served = Kind::watched().zip(&*watches).filter(expected);
         served.map(|(kind, progress)| (kind, progress.broken.is_none() && progress.silences < SILENT_WATCHES)).collect()
     }

@@ -138,6 +138,7 @@ impl Meta<'_> {
             settings: self.settings(),
             template_digest,
             paused: false,
+            unobserved_writes: 0,
         }
     }
 }

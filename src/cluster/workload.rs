@@ -20,6 +20,8 @@ pub(super) struct Spec<'a> {
     replicas: Option<u32>,
     paused: bool,
     strategy: Value,
+    #[serde(rename = "updateStrategy")]
+    update_strategy: Value,
     ordinals: Value,
     #[serde(borrow)]
     template: Template<'a>,
@@ -50,15 +52,26 @@ impl Spec<'_> {
     }
 }
 
-pub(super) fn replica_set(document: &Document<'_, Spec<'_>, IgnoredAny>) -> ReplicaSet {
-    let Document { metadata: meta, spec, .. } = document;
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ReplicaSetStatus {
+    observed_generation: Option<i64>,
+}
+
+pub(super) fn replica_set(document: &Document<'_, Spec<'_>, ReplicaSetStatus>) -> ReplicaSet {
+    let Document { metadata: meta, spec, status } = document;
+    let behind = status.observed_generation.map_or(0, |observed| meta.generation.saturating_sub(observed));
     let owner = meta.controller_among(&[Kind::Deployment, Kind::Rollout, Kind::Experiment]);
     let annotations = meta.annotations();
     let revision = ["rollout.argoproj.io/revision", "deployment.kubernetes.io/revision"];
     // The controller that made it copies its owner's annotations, and never takes one away.
     let settings = meta.settings_but_copies(|writer| writer.fields["f:metadata"]["f:ownerReferences"].is_object());
     ReplicaSet {
-        workload: Workload { settings, ..meta.workload(spec.replicas.unwrap_or(1), spec.digest()) },
+        workload: Workload {
+            settings,
+            unobserved_writes: behind.clamp(0, u8::MAX.into()) as u8,
+            ..meta.workload(spec.replicas.unwrap_or(1), spec.digest())
+        },
         owner,
         revision: revision.into_iter().find_map(|key| annotations.get(key)?.parse().ok()).unwrap_or(0),
         rollout_hash: meta.labels.get(ROLLOUT_HASH).or(spec.template.metadata.labels.get(ROLLOUT_HASH)).cloned(),
@@ -96,9 +109,12 @@ pub(super) struct StatefulSetStatus {
 
 pub(super) fn stateful_set(document: &Document<'_, Spec<'_>, StatefulSetStatus>) -> Owner {
     let Document { metadata: meta, spec, status } = document;
+    let count = |value: &Value| value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0);
+    let update = &spec.update_strategy;
     let stateful_set = StatefulSet {
         update_revision: status.update_revision.clone().filter(|_| status.observed_generation >= meta.generation),
-        first_ordinal: spec.ordinals["start"].as_u64().and_then(|start| start.try_into().ok()).unwrap_or(0),
+        first_ordinal: count(&spec.ordinals["start"]),
+        partition: if update["type"] == "OnDelete" { u32::MAX } else { count(&update["rollingUpdate"]["partition"]) },
     };
     Owner {
         workload: meta.workload(spec.replicas.unwrap_or(1), 0),

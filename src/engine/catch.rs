@@ -76,6 +76,8 @@ enum Event {
     Look,
 }
 
+type Pods<'a> = [(&'a ObjectId, &'a Pod)];
+
 /// A pod that may go.
 struct Going<'a> {
     id: &'a ObjectId,
@@ -133,22 +135,27 @@ impl Catches {
         cx: &mut Context<'_>,
     ) {
         if let Some(group) = self.0.get_mut(owner) {
-            group.step(owner, Event::Replied(pod, result), cx);
+            // Only the last check of the cache leads to another look.
+            let looks = matches!(group.state, State::Confirming { calls: 1, .. });
+            let its = cx.evidence().caught().take_while(|_| looks).filter(|(id, pod)| key_of(id, pod) == *owner);
+            group.step(owner, &its.collect::<Vec<_>>(), Event::Replied(pod, result), cx);
         }
     }
 
     /// Looks at those that are due, and at all if the evidence has `changed`.
     pub(super) fn advance(&mut self, changed: bool, cx: &mut Context<'_>) {
-        if changed {
-            let owners: BTreeSet<_> = cx.evidence().caught().map(|(id, pod)| key_of(id, pod)).collect();
-            self.0.retain(|owner, group| owners.contains(owner) || group.due() == NEVER);
-            for owner in owners {
-                self.0.entry(owner).or_insert_with(|| Group::new(cx.now));
-            }
+        if !changed && cx.now < self.due() {
+            return;
+        }
+        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+        cx.evidence().caught().for_each(|(id, pod)| by_owner.entry(key_of(id, pod)).or_default().push((id, pod)));
+        self.0.retain(|owner, group| by_owner.contains_key(owner) || group.due() == NEVER);
+        for owner in by_owner.keys() {
+            self.0.entry(owner.clone()).or_insert_with(|| Group::new(cx.now));
         }
         for (owner, group) in &mut self.0 {
             if changed || group.due() <= cx.now {
-                group.step(owner, Event::Look, cx);
+                group.step(owner, by_owner.get(owner).map_or(&[], Vec::as_slice), Event::Look, cx);
             }
         }
     }
@@ -167,17 +174,17 @@ impl Group {
         }
     }
 
-    fn step(&mut self, owner: &ObjectId, event: Event, cx: &mut Context<'_>) {
+    fn step(&mut self, owner: &ObjectId, pods: &Pods<'_>, event: Event, cx: &mut Context<'_>) {
         let rested = self.looked + LOOK_GAP * (self.verdicts.len() / PODS_PER_LOOK_GAP) as u32;
         self.state = match (self.state.clone(), event) {
             (state @ State::Resting { until }, Event::Look) if cx.now < until => state,
             (State::Keeping { .. }, Event::Look) if cx.now < rested => State::Keeping { look_at: rested },
-            (State::Keeping { .. } | State::Resting { .. }, Event::Look) => self.go_on(owner, &[], cx),
+            (State::Keeping { .. } | State::Resting { .. }, Event::Look) => self.go_on(owner, pods, &[], cx),
             (State::Confirming { checks, calls, failed }, Event::Replied(_, result)) => {
                 let complain = |error: &ApiError| cx.complain("cannot check whether a caught pod may go", error);
                 match (calls - 1, result.inspect_err(complain).is_err() || failed) {
                     (0, true) => State::Resting { until: cx.now + REST_AFTER_FAILURE },
-                    (0, false) => self.go_on(owner, &checks, cx),
+                    (0, false) => self.go_on(owner, pods, &checks, cx),
                     (calls, failed) => State::Confirming { checks, calls, failed },
                 }
             }
@@ -194,8 +201,8 @@ impl Group {
     }
 
     /// Releases the pods that may go by what has been `checked`, or else checks what they rest on.
-    fn go_on(&mut self, owner: &ObjectId, checked: &[Need], cx: &mut Context<'_>) -> State {
-        let (going, look_at) = self.judge(owner, cx);
+    fn go_on(&mut self, owner: &ObjectId, pods: &Pods<'_>, checked: &[Need], cx: &mut Context<'_>) -> State {
+        let (going, look_at) = self.judge(pods, cx);
         let (sure, unsure): (Vec<_>, Vec<_>) =
             going.into_iter().partition(|it| it.unchecked.iter().all(|check| checked.contains(check)));
         let by = cx.now + CALL_TIMEOUT;
@@ -220,12 +227,11 @@ impl Group {
     }
 
     /// The pods that may go, and when to look at the others again. It keeps their readings coming.
-    fn judge<'a>(&mut self, owner: &ObjectId, cx: &mut Context<'a>) -> (Vec<Going<'a>>, Time) {
+    fn judge<'a>(&mut self, pods: &Pods<'a>, cx: &mut Context<'_>) -> (Vec<Going<'a>>, Time) {
         let (now, mut going, mut look_at) = (cx.now, Vec::new(), cx.in_a_while(Duration::MAX));
-        let pods: Vec<_> = cx.evidence().caught().filter(|(id, pod)| key_of(id, pod) == *owner).collect();
         let mut earlier = std::mem::take(&mut self.verdicts);
         self.released.retain(|uid| pods.iter().any(|(_, pod)| pod.uid == *uid));
-        for (id, pod) in pods.into_iter().filter(|(_, pod)| !self.released.contains(&pod.uid)) {
+        for (id, pod) in pods.iter().copied().filter(|(_, pod)| !self.released.contains(&pod.uid)) {
             let record = match pod.caught.as_ref().map(|caught| &caught.record) {
                 Some(Ok(record)) => record,
                 Some(Err(why)) => {

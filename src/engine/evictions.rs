@@ -16,7 +16,13 @@ const MEMORY: Duration = Duration::from_secs(20 * 60);
 type Key = (ObjectId, Option<Name>);
 
 #[derive(Default)]
-pub(super) struct Evictions(BTreeMap<Key, Time>);
+pub(super) struct Evictions(BTreeMap<Key, Denied>);
+
+struct Denied {
+    since: Time,
+    /// Its node was being drained then.
+    drained: bool,
+}
 
 fn evicted<'a>(change: &Change, cx: &Context<'a>) -> Option<(&'a Pod, Key, Name)> {
     let pod = cx.evidence().pod(&change.object).filter(|_| matches!(change.write, Write::Evict))?;
@@ -30,20 +36,25 @@ impl Evictions {
         // A catch is a denial that every replica can see.
         let beside = cx.evidence().caught_under(&change.object.namespace, &owner).filter(|it| it.node == pod.node);
         let records = beside.filter_map(Pod::catch_record).filter(|record| record.cause == CatchCause::Eviction);
-        records.map(|record| record.since).chain(self.0.get(&key).copied()).min()
+        records.map(|record| record.since).chain(self.0.get(&key).map(|it| it.since)).min()
     }
 
     pub(super) fn answered(&mut self, change: &Change, verdict: &Verdict, cx: &Context<'_>) {
         let Some((pod, key, _)) = evicted(change, cx) else { return };
         if verdict.is_denial() || verdict.is_a_catch() {
-            self.0.entry(key).or_insert(change.denied_since.unwrap_or(cx.now));
+            let (since, drained) = (change.denied_since.unwrap_or(cx.now), cx.evidence().is_being_drained(pod));
+            self.0.entry(key).or_insert(Denied { since, drained });
         } else if verdict.waiver.is_none() && !cx.evidence().is_being_drained(pod) {
             // Whoever evicts the next pod has nothing to do with this one.
             self.0.remove(&key);
         }
     }
 
+    /// A drain is over once its node takes pods again.
     pub(super) fn forget(&mut self, cx: &Context<'_>) {
-        self.0.retain(|_, since| cx.now < *since + cx.policy.max_hold + MEMORY);
+        self.0.retain(|(_, node), Denied { since, drained }| {
+            let goes_on = !*drained || node.as_ref().is_some_and(|node| cx.evidence().is_draining(node));
+            goes_on && cx.now < *since + cx.policy.max_hold + MEMORY
+        });
     }
 }

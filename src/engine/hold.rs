@@ -240,7 +240,10 @@ impl Hold {
             }
             (State::Unlabelled { write_at }, Event::Look) if write_at <= cx.now => self.label(None, cx),
             (state @ State::Unlabelled { write_at }, Event::Look) => {
-                self.rejudge(cx);
+                if self.rejudge(cx) == Outlook::Passes && self.is_abandoned(cx) {
+                    // Only the wake-up is still owed.
+                    self.verdict = None;
+                }
                 self.due = self.due.min(write_at);
                 state
             }

@@ -96,6 +96,7 @@ impl Holds {
         if !changed && !ended {
             return;
         }
+        self.evictions.forget(cx);
         // Other replicas and earlier processes leave their holds on the ReplicaSets.
         for (id, replica_set) in cx.evidence().held() {
             if !self.all.contains_key(id) {

@@ -73,9 +73,13 @@ impl ApiError {
         Self { code: None, message: Name::new_static("cannot reach the API server: it did not answer in time") }
     }
 
+    /// Trying again will not help, as with a missing right.
+    pub(super) fn is_lasting(&self) -> bool {
+        matches!(self.code, Some(400..=407 | 409..=428))
+    }
+
     pub(super) fn cannot_catch(&self) -> CannotCatch {
-        let lasting = matches!(self.code, Some(400..=407 | 409..=428));
-        CannotCatch { cause: self.message.clone(), lasting }
+        CannotCatch { cause: self.message.clone(), lasting: self.is_lasting() }
     }
 
     /// The object has changed or gone since it was seen.

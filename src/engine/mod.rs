@@ -243,7 +243,6 @@ impl Engine {
             if self.forget_at <= now {
                 self.forget_at = now + FORGET_GAP;
                 cx.readings.forget_unbound(cache.evidence);
-                self.holds.evictions.forget(cx);
                 self.audit.forget_gone(cache.evidence);
                 cx.outbox.push(Effect::Learn(Fact::Tick(now)));
             }

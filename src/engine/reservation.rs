@@ -143,9 +143,9 @@ fn written(
     match result {
         Ok(_) => {}
         Err(ApiError { code: Some(409), .. }) => return read(request, cx),
-        // Waiting cures neither a missing permission nor a missing namespace, and would wedge every rolling update.
+        // Waiting cures neither a missing permission or namespace nor an admission policy, and would wedge every rolling update.
         // Within this replica the reservation still holds.
-        Err(error @ ApiError { code: Some(403 | 404), .. }) => {
+        Err(error) if error.is_lasting() => {
             cx.complain("cannot write the Lease, so other replicas do not see reservations", &error);
         }
         Err(error) => return State::Done(request.review, Progress::Failed(error)),

@@ -141,7 +141,7 @@ impl Review {
             State::Catching { answer, calls, failure } => {
                 let failure = failure.or((calls > 0).then(ApiError::timed_out));
                 if matches!(answer.change.write, Write::Scale { .. }) {
-                    cx.probes.record(&answer.change.object.namespace, failure.as_ref(), cx.now);
+                    cx.probes.record(&answer.change.object, failure.as_ref(), cx.now);
                 }
                 match failure {
                     None => self.conclude(answer, holds, audit, cx),

@@ -75,15 +75,17 @@ kinds! {
 }
 
 impl Kind {
-    /// The kinds that the guard must be able to list, wherever they are served. It can do without the others.
-    pub const ALL: [Self; 16] = *Self::WATCHED.first_chunk().expect("the list is long enough");
-
     pub(crate) fn watched() -> impl Iterator<Item = Self> {
         Self::WATCHED.iter().copied()
     }
 
+    /// The guard can do without it. It must be able to list every other kind, wherever that is served.
     pub(crate) fn is_optional(self) -> bool {
-        !Self::ALL.contains(&self)
+        matches!(self, Self::Node | Self::ReferenceGrant) || self.is_for_catching()
+    }
+
+    pub(crate) fn required() -> impl Iterator<Item = Self> {
+        Self::watched().filter(|kind| !kind.is_optional())
     }
 
     /// The chart grants the right to list it only together with catching.

@@ -110,7 +110,11 @@ impl Evidence {
 
     /// Whether its node is cordoned, or tainted for removal.
     pub(crate) fn is_being_drained(&self, pod: &Pod) -> bool {
-        pod.node.as_deref().is_some_and(|node| self.draining.contains(node))
+        pod.node.as_deref().is_some_and(|node| self.is_draining(node))
+    }
+
+    pub(crate) fn is_draining(&self, node: &Name) -> bool {
+        self.draining.contains(node)
     }
 
     /// The caught pods that are not being deleted.

@@ -75,6 +75,8 @@ pub struct Workload {
     pub template_digest: u64,
     /// A paused Deployment's strategy is not running, so whoever empties its ReplicaSets is someone else.
     pub paused: bool,
+    /// How many writes to a ReplicaSet's spec its controller has yet to finish acting on.
+    pub unobserved_writes: u8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -111,6 +113,8 @@ pub struct StatefulSet {
     /// Absent while its status is older than its spec.
     pub update_revision: Option<Name>,
     pub first_ordinal: u32,
+    /// How many of its first pods its controller does not update.
+    pub partition: u32,
 }
 
 impl Owner {

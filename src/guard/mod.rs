@@ -121,6 +121,11 @@ impl Guard {
         Some(Answer { change: first, verdict, repeat: false })
     }
 
+    /// Whether this replica would catch the pod that a DELETE is about, if that were needed.
+    pub(crate) fn judges_deletion(&self, change: &Change) -> bool {
+        self.with_view(|view| view.blind.is_none() && self.policy.judges_deletion(change, view.evidence, now()))
+    }
+
     /// Nobody listens once the guard has stopped.
     fn tell(&self, input: Input) {
         drop(self.inbox.send(Message::Input(input)));

@@ -111,7 +111,8 @@ impl std::fmt::Display for Reference {
 
 /// Every object that has `kube-belay.io/` keys.
 pub fn configured(evidence: &Evidence) -> impl Iterator<Item = (ObjectId, &Values)> {
-    let ids = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Pod).flat_map(|kind| evidence.ids(kind));
+    let ids =
+        Kind::watched().filter(|kind| !matches!(kind, Kind::Pod | Kind::Node)).flat_map(|kind| evidence.ids(kind));
     ids.filter_map(|id| keys_of(&id, evidence).map(|keys| (id, keys)))
 }
 
@@ -183,7 +184,7 @@ impl Guard {
                 });
             }
         };
-        for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::Pod) {
+        for kind in Kind::watched().filter(|kind| !matches!(kind, Kind::Pod | Kind::Node)) {
             let ids: Vec<_> = self.cache.evidence().ids(kind).collect();
             self.visit(&ids, &mut add);
         }

@@ -5,7 +5,7 @@ mod conclusion;
 use std::time::Duration;
 
 use super::catch::{Candidates, Scope};
-use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Verdict, Waiver};
+use super::{Action, Change, Detail, Need, OnUnknown, Policy, Reason, Verdict, Waiver, Write};
 use crate::evidence::{
     Aspect, Backend, BackendId, Endpoints, Evidence, Follows, KEY_PREFIX, Kind, Member, Mode, Name, Namespace,
     ObjectId, Settings, Time, Values,
@@ -238,9 +238,14 @@ impl<'a> Case<'a> {
         if verdict.action < Action::Keep {
             return;
         }
+        // Nobody waits for the release of a caught pod.
+        let is_waited_for = !matches!(self.change.write, Write::Release);
         if let Some(until) = self.overridden() {
             verdict.waive(Waiver::Override { until });
-        } else if verdict.reason == Reason::EvidenceUnavailable && self.policy.on_unknown == OnUnknown::Allow {
+        } else if verdict.reason == Reason::EvidenceUnavailable
+            && self.policy.on_unknown == OnUnknown::Allow
+            && is_waited_for
+        {
             verdict.waive(Waiver::OnUnknown);
         }
     }

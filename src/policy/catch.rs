@@ -49,7 +49,8 @@ fn scope(case: &Case<'_>, subject: &Subject<'_>, to: u32) -> Scope {
     let (replicas, of_pod) = (owner.workload.replicas, subject.pod.is_some());
     let is_over_the_cap = || {
         let caught = case.evidence.caught_under(&subject.id.namespace, &owner.workload.uid).count();
-        caught + subject.pods.len().saturating_sub(to as usize) > replicas as usize
+        let uncaught = subject.pods.iter().filter(|member| member.pod.caught.is_none()).count();
+        caught + uncaught.saturating_sub(to as usize) > replicas as usize
     };
     if matches!(case.change.write, Write::Delete) || (!of_pod && replicas > 0 && is_over_the_cap()) {
         Scope::Nothing

@@ -1,5 +1,7 @@
 //! Evictions: the removal of one pod, which its controller will replace.
 
+use std::time::Duration;
+
 use super::case::Case;
 use super::catch::Candidates;
 use super::pods::backends_near;
@@ -54,9 +56,19 @@ pub(super) fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) ->
 }
 
 /// Whether a replacement exists or is owed. `others` are the backend's other pods.
-pub(super) fn awaits_replacement(case: &Case<'_>, subject: &Subject<'_>, others: &[Member<'_>]) -> bool {
+pub(super) fn awaits_replacement(
+    case: &Case<'_>,
+    subject: &Subject<'_>,
+    others: &[Member<'_>],
+    settle: Duration,
+) -> bool {
     let (evidence, namespace, name) = (case.evidence, subject.namespace, &subject.id.name);
-    let is_coming = |pod: &Pod| pod.caught.is_none() && (!pod.ready || evidence.is_evicted(pod, case.now));
+    // Another revision's pod that has long been unready is a stuck update, and replaces nothing.
+    let is_starting = |pod: &Pod| {
+        let is_sibling = pod.replica_set.as_ref().or(pod.stateful_set.as_ref()).is_some_and(|it| **it == *name);
+        !pod.ready && (is_sibling || case.now < pod.changed + settle)
+    };
+    let is_coming = |pod: &Pod| pod.caught.is_none() && (is_starting(pod) || evidence.is_evicted(pod, case.now));
     let siblings = match subject.id.kind {
         Kind::ReplicaSet => namespace.pods_of(name).filter(|pod| !pod.terminating).count(),
         Kind::StatefulSet => namespace.pods_of_stateful_set(name).filter(|pod| !pod.terminating).count(),

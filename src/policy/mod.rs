@@ -102,6 +102,10 @@ impl Policy {
         self.examine(change, evidence, now).into_catches(reason)
     }
 
+    pub(crate) fn judges_deletion(&self, change: &Change, evidence: &Evidence, now: Time) -> bool {
+        pod_deletion::is_judged(&mut Case::new(self, change, evidence, now))
+    }
+
     /// What a flip's bridge is to follow, if anything.
     pub(crate) fn follows(&self, change: &Change, evidence: &Evidence, now: Time) -> Option<Follows> {
         self.examine(change, evidence, now).follows

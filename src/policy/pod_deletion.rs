@@ -12,7 +12,16 @@ use crate::evidence::{Backend, CatchCause, CatchRecord, Member, Mode, Pod, State
 
 /// The ReplicaSet controller repeats a DELETE if it syncs before its own cache shows the catch.
 const REPEAT: Duration = Duration::from_secs(30);
+const REPLICA_SET_CONTROLLER: [&str; 2] =
+    ["system:serviceaccount:kube-system:replicaset-controller", "system:kube-controller-manager"];
 const REVISION: &str = "controller-revision-hash";
+
+/// Whether this replica would catch a pod, as opposed to letting every DELETE of it through.
+pub(super) fn is_judged(case: &mut Case<'_>) -> bool {
+    // The cache may not have the pod yet, and then the namespace's keys have to do.
+    case.pod().into_iter().for_each(|member| drop(Subject::of_pod(case, member, Table::ScaleDown)));
+    case.is_catching()
+}
 
 /// `ready` and `caught` are what the review says of the pod.
 pub(super) fn judge(case: &mut Case<'_>, ready: bool, caught: bool) {
@@ -44,7 +53,10 @@ pub(super) fn judge(case: &mut Case<'_>, ready: bool, caught: bool) {
 
 /// If that DELETE succeeded, the controller would wait minutes to see a pod go that is no longer its own.
 fn judge_repeat(case: &mut Case<'_>, record: &CatchRecord) {
-    let repeats = record.cause == CatchCause::ScaleDown && record.caller == case.change.user;
+    // Someone else's DELETE may have come first, and be the one on record.
+    let caller = &case.change.user;
+    let repeats = record.cause == CatchCause::ScaleDown
+        && (record.caller == *caller || REPLICA_SET_CONTROLLER.contains(&&**caller));
     if repeats && case.now < record.since + REPEAT && !case.change.preview {
         let reason = Reason::ALL.iter().find(|it| it.as_str() == record.reason).unwrap_or(&Reason::LastPods);
         case.find(Verdict::new(Action::Catch, *reason, Mode::Enforce));
@@ -73,7 +85,8 @@ fn judge_surplus<'a>(case: &mut Case<'a>, member: Member<'a>, backends: &[&'a Ba
     }
     // The cache may not have the scale-down yet, or may lack some of the pods that make up the surplus.
     case.must_confirm |= backends.iter().any(|backend| scale_down::serves(&case.endpoints(backend), member));
-    let size = case.evidence.workload(&subject.id).map_or(0, |it| it.replicas);
+    // A scale-down that was taken back at once shows only in that the controller is still busy with it.
+    let size = case.evidence.workload(&subject.id).filter(|it| it.unobserved_writes < 2).map_or(0, |it| it.replicas);
     if subject.pods.len() > size as usize {
         return scale_down::judge(case, &subject, size);
     }
@@ -98,6 +111,8 @@ fn judge_update<'a>(case: &mut Case<'a>, member: Member<'a>) {
 /// The controller deletes its first pod before it says in its status which revision is the new one.
 fn is_being_replaced(pod: &Pod, stateful_set: &StatefulSet, replicas: u32) -> bool {
     let ordinal = pod.name.to_name().rsplit('-').next().and_then(|it| it.parse::<u32>().ok());
-    let is_wanted = ordinal.and_then(|it| it.checked_sub(stateful_set.first_ordinal)).is_some_and(|it| it < replicas);
+    let is_wanted = ordinal
+        .and_then(|it| it.checked_sub(stateful_set.first_ordinal))
+        .is_some_and(|it| (stateful_set.partition..replicas).contains(&it));
     is_wanted && stateful_set.update_revision.as_ref().is_none_or(|revision| pod.labels.get(REVISION) != Some(revision))
 }

@@ -34,7 +34,9 @@ pub(super) fn row(caught: Caught, terms: &Terms, pods: &Count, shares: &Shares, 
     let needed = match caught {
         Caught { overdue: true, .. } => 1,
         Caught { cause: CatchCause::Eviction, .. } => eviction::needed(terms, share),
-        _ => need.max(terms.floor(need)),
+        _ if share > shares.declared => need.max(terms.floor(need)),
+        // Caught pods may be filling the room that the rest of their replacements need.
+        _ => terms.during_update(need),
     };
     let may_be_empty = terms.intent == Some(Intent::OwnerAtZero)
         || (terms.intent.is_some() && pods.remaining == 0 && pods.registering == 0);

@@ -1,4 +1,4 @@
-//! The deletion of a Deployment or Rollout whose pods a bridge keeps serving, as when a chart renames it.
+//! The deletion of a Deployment or Rollout whose pods a bridge or a catch keeps serving, as when a chart renames it.
 
 use super::case::Case;
 use super::catch::Candidates;
@@ -10,32 +10,34 @@ use crate::evidence::{CatchCause, Endpoints, Kind, Labels, Member, ObjectId, Own
 /// Catches those pods under the workload that their Service now picks, and refuses the deletion if there is none.
 pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>) {
     let (id, evidence) = (&case.change.object, case.evidence);
-    let Some(owner) = subject.owner.filter(|_| case.is_catching()) else { return };
+    if subject.owner.is_none() || !case.is_catching() {
+        return;
+    }
     if let Some(failure) = &case.change.cannot_catch {
         return case.note_that_it_cannot_catch(failure);
     }
-    let caught = evidence.caught_under(&id.namespace, &owner.workload.uid);
-    let mut pods = subject.pods.clone();
-    pods.extend(caught.map(|pod| Member { pod, namespace: &id.namespace }));
+    let pods = &subject.pods;
     if pods.iter().any(|member| member.pod.exclusive) {
         return;
     }
     case.leniency = Some(Waiver::Teardown);
-    for backend in backends_near(evidence, &id.namespace, &pods, Vec::new()) {
+    for backend in backends_near(evidence, &id.namespace, pods, Vec::new()) {
         // The flip, its bridge and the new Deployment may be only a moment old.
         case.must_confirm = true;
         case.rest_on_backend(backend);
         backend.services.iter().for_each(|service| case.rest_on_need(Need::ConfirmBridge(service.clone())));
         let endpoints = case.endpoints(backend);
-        let is_bridged = |it: &Member<'_>| it.pod.is_ready() && endpoints.bridges(*it) && !endpoints.selects(*it);
-        let bridged: Vec<_> = pods.iter().copied().filter(is_bridged).collect();
-        if !bridged.is_empty() {
-            judge_backend(case, subject, &endpoints, &bridged);
+        // A rollback has the Service select the pods that the upgrade caught.
+        let is_kept =
+            |it: &Member<'_>| if endpoints.selects(*it) { it.pod.caught.is_some() } else { endpoints.bridges(*it) };
+        let kept: Vec<_> = pods.iter().copied().filter(|it| it.pod.is_ready() && is_kept(it)).collect();
+        if !kept.is_empty() {
+            judge_backend(case, subject, &endpoints, &kept);
         }
     }
 }
 
-fn judge_backend<'a>(case: &mut Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, bridged: &[Member<'a>]) {
+fn judge_backend<'a>(case: &mut Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, kept: &[Member<'a>]) {
     let (id, evidence, backend) = (&case.change.object, case.evidence, endpoints.backend);
     let selectors: Vec<_> = backend.services.iter().filter_map(|it| evidence.service(it)).collect();
     let picks = |labels: &Labels| selectors.iter().any(|it| it.selector.without_hashes().selects(labels));
@@ -58,11 +60,11 @@ fn judge_backend<'a>(case: &mut Case<'a>, subject: &Subject<'a>, endpoints: &End
                     endpoints,
                     backend_ref,
                     shares,
-                    Count { taken: bridged.len() as u32, ..Count::default() },
+                    Count { taken: kept.len() as u32, ..Count::default() },
                 ));
         if let Some(owner) = heir.clone() {
             let all = case.candidates.get_or_insert(Candidates { pods: Vec::new(), owner, cause: CatchCause::Rename });
-            all.pods.extend(bridged);
+            all.pods.extend(kept);
             all.pods.sort_by_key(|member| &member.pod.uid);
             all.pods.dedup_by_key(|member| &member.pod.uid);
         } else if case.change.preview {

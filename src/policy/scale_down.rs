@@ -20,7 +20,7 @@ fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) -> (Action, R
     }
     let need = share.need(terms.replicas);
     let floor = terms.floor(need);
-    let during_update = need.saturating_sub(terms.max_unavailable).max(floor).max(1);
+    let during_update = terms.during_update(need);
 
     if terms.strict && pods.taken > 0 && !shares.possible.is_none() {
         (Action::Refuse, Reason::Strict, need)
@@ -60,6 +60,11 @@ pub(super) struct Terms {
 impl Terms {
     pub(super) fn floor(&self, need: u32) -> u32 {
         self.min_healthy.map_or(0, |floor| floor.rounded_up(need))
+    }
+
+    /// The fewest proven pods that a rolling update may leave.
+    pub(super) fn during_update(&self, need: u32) -> u32 {
+        need.saturating_sub(self.max_unavailable).max(self.floor(need)).max(1)
     }
 }
 
@@ -178,7 +183,8 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
         remaining: own + proven_others.count,
         registering,
         linger: going.iter().filter_map(|member| endpoints.lingering(*member)).max(),
-        awaits_replacement: evicts && (registering > 0 || eviction::awaits_replacement(case, subject, &others)),
+        awaits_replacement: evicts
+            && (registering > 0 || eviction::awaits_replacement(case, subject, &others, endpoints.settle)),
         ..Count::default()
     };
 

@@ -110,7 +110,12 @@ impl<'a> Subject<'a> {
                 let living = namespace.pods_of_stateful_set(&id.name).filter(|pod| !pod.terminating);
                 living.map(|pod| Member { pod, namespace: at }).collect()
             }
-            _ => namespace.replica_sets_of(&own.uid).flat_map(|(name, _)| active(namespace, at, name)).collect(),
+            _ => {
+                let caught = case.evidence.caught_under(at, &top.uid).filter(|pod| !pod.terminating);
+                let of_revisions =
+                    namespace.replica_sets_of(&own.uid).flat_map(|(name, _)| active(namespace, at, name));
+                of_revisions.chain(caught.map(|pod| Member { pod, namespace: at })).collect()
+            }
         };
         let (id, table) = (id.clone(), Table::ScaleDown);
         Some(Self { id, table, pod: None, namespace, replica_set, owner, owner_id, top, pods })

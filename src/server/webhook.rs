@@ -66,7 +66,9 @@ impl Webhook {
         let explained = changes.first().filter(|_| review.wants_explanation).map(|change| change.object.clone());
         let caller = Caller::of(&changes);
         if review.is_probe && matches!(caller, Caller::DeletesAPod) {
-            response = Response::probed(&review.uid);
+            if changes.iter().all(|change| self.guard.judges_deletion(change)) {
+                response = Response::probed(&review.uid);
+            }
         } else if let Some(decision) = self.guard.decide(changes, timeout).await {
             let kept = match (&decision.verdict.detail, decision.verdict.action, decision.verdict.mode) {
                 (Detail::Kept { what, .. }, Action::Keep, Mode::Enforce) => Some(*what),

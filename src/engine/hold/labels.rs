@@ -11,6 +11,8 @@ use crate::policy::Write;
 
 /// A held ReplicaSet's controller is woken this often regardless, to learn whether it still wants the write.
 const PROBE: Duration = Duration::from_secs(300);
+/// Once its controller has long stopped asking, a label that is refused is tried only this often.
+const REST_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
 impl Hold {
     /// The record that the cache shows beside the held label, if it is of this very write.
@@ -67,7 +69,9 @@ impl Hold {
             }
             Err(error) => error,
         };
-        (self.due, self.rest_until, self.labelled) = (cx.now, cx.now + PATIENCE, None);
+        let rest = if error.is_lasting() && self.is_abandoned(cx) { REST_AFTER_REFUSAL } else { PATIENCE };
+        (self.due, self.labelled) = (cx.now, None);
+        self.rest_until = cx.now + if error.is_overtaken() { PATIENCE } else { rest };
         if error.is_overtaken() {
             return State::Released;
         }

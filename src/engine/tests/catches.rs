@@ -181,7 +181,9 @@ fn evictions_are_denied_for_max_hold_from_the_first() {
 fn a_stateful_sets_controller_is_woken_through_its_pod() {
     let mut rig = catching();
     let workload = Workload { uid: "set".into(), replicas: 1, ..Workload::default() };
-    let strategy = Strategy::StatefulSet(StatefulSet { update_revision: Some("new".into()), first_ordinal: 0 }.into());
+    let strategy = Strategy::StatefulSet(
+        StatefulSet { update_revision: Some("new".into()), first_ordinal: 0, partition: 0 }.into(),
+    );
     rig.put(id(Kind::StatefulSet, "v1"), Object::Owner(Owner { workload, template_labels: revision("v1"), strategy }));
     rig.edit_pod("v1-0", |pod| pod.stateful_set = pod.replica_set.take());
     rig.review(of_pod(Write::DeletePod { ready: true, caught: false }));

@@ -133,3 +133,18 @@ fn only_the_review_that_the_label_itself_causes_is_a_repeat() {
         assert_eq!(rig.repeats, 1);
     }
 }
+
+#[test]
+fn a_label_that_is_always_refused_is_tried_rarely_and_its_hold_is_not_listed_once_it_would_pass() {
+    let (mut rig, mut patches) = (Rig::new(), 0);
+    rig.review(to_zero("v1"));
+    rig.health = [Health::Healthy; 2];
+    for _ in 0..3600 {
+        while !rig.calls.is_empty() {
+            rig.reply(refused(403));
+            patches += 1;
+        }
+        rig.wait(1.0);
+    }
+    assert!(rig.engine.holds().is_empty() && (60..200).contains(&patches), "{patches}");
+}

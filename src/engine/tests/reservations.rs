@@ -57,3 +57,17 @@ fn a_write_of_the_lease_that_gets_no_answer_is_a_hold() {
     rig.store_labels();
     assert_eq!(rig.answer(), (Action::Hold, Reason::EvidenceUnavailable));
 }
+
+/// Kyverno denies with 400, and a ValidatingAdmissionPolicy with 422.
+#[test]
+fn a_lease_that_an_admission_policy_refuses_holds_nothing_up() {
+    for code in [400, 422] {
+        let mut rig = Rig::new();
+        rig.health = [Health::Healthy; 2];
+        rig.wait(20.0);
+        rig.review(to_zero("v1"));
+        rig.reply(Ok(ApiReply::Lease(Vec::new())));
+        assert!(matches!(rig.reply(refused(code)), ApiCall::WriteLease(_)));
+        assert_eq!(rig.answer(), (Action::Allow, Reason::CapacityRemains));
+    }
+}

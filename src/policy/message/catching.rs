@@ -18,7 +18,7 @@ impl Verdict {
             _ if self.action == Action::Catch => Some(self.explain_catch(f, object, now)),
             (_, Some(grounds)) if object.kind == Kind::Pod => match self.reason {
                 Reason::ReplacementsRegistering => {
-                    Some(write!(f, "{} A replacement is on its way, and is not healthy yet.", takes(object, grounds)))
+                    Some(write!(f, "{} It can go once another pod is healthy in its place.", takes(object, grounds)))
                 }
                 Reason::StillRegistered => {
                     Some(write!(f, "{} is among pods that {}", object.name, lingering(grounds, now)))
@@ -65,7 +65,7 @@ impl Verdict {
 
 fn explain_rename(f: &mut String, object: &ObjectId, heir: Option<&ObjectId>, grounds: &Grounds) -> fmt::Result {
     let (pods, backend) = (plural(grounds.pods.taken, "pod"), &grounds.backend);
-    write!(f, "A bridge keeps {pods} of {object} serving in {backend}.")?;
+    write!(f, "{object} has {pods} that a bridge or a catch keeps serving in {backend}.")?;
     match heir {
         Some(heir) => write!(f, " Catching keeps them under {heir} until its own pods are healthy."),
         None => write!(f, " The Service's selector picks no other workload. Create that first, or delete the Service."),

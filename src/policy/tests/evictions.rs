@@ -113,7 +113,7 @@ fn with_catching_off_an_eviction_is_not_judged() {
 #[test]
 fn a_stateful_set_deletes_an_old_pod_once_the_one_before_it_is_proven() {
     let mut shop = draining(2);
-    let stateful_set = StatefulSet { update_revision: Some("new".into()), first_ordinal: 0 };
+    let stateful_set = StatefulSet { update_revision: Some("new".into()), first_ordinal: 0, partition: 0 };
     shop.add_owner(Kind::StatefulSet, "v1", 2, Strategy::StatefulSet(stateful_set.into()));
     shop.edit_pods("v1", |pod| pod.stateful_set = pod.replica_set.take());
     shop.edit_pod("v1-1", |pod| pod.labels = labels("app=web,controller-revision-hash=new"));

@@ -7,9 +7,11 @@ mod rotation;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use parking_lot::RwLock;
 use prometheus::{IntGauge, Registry};
 use rustls::ServerConfig;
+use tokio::sync::watch;
 
 use self::{
     files::Files,
@@ -92,11 +94,16 @@ pub enum Error {
 
 /// The TLS settings for the next connection. Connections that are open keep the ones they began with.
 #[derive(Clone)]
-pub struct Tls(Arc<RwLock<Arc<ServerConfig>>>);
+pub struct Tls(Arc<RwLock<Arc<ServerConfig>>>, watch::Receiver<()>);
 
 impl Tls {
     pub fn config(&self) -> Arc<ServerConfig> {
         self.0.read().clone()
+    }
+
+    /// Returns once nothing keeps the certificate current any more.
+    pub(crate) async fn abandoned(mut self) {
+        drop(self.1.changed().await);
     }
 }
 
@@ -115,8 +122,9 @@ pub async fn start(flags: &Flags, client: kube::Client, namespace: &str, registr
     )?;
     registry.register(Box::new(expiry.clone()))?;
     let keeper = Keeper { files, issuer, identity, clients, expiry };
-    let tls = Tls(Arc::new(RwLock::new(keeper.publish())));
-    tokio::spawn(keeper.run(tls.clone()));
+    let (alive, watching) = watch::channel(());
+    let tls = Tls(Arc::new(RwLock::new(keeper.publish())), watching);
+    tokio::spawn(keeper.run(tls.clone()).map(|()| drop(alive)));
     Ok(tls)
 }
 

@@ -1,7 +1,8 @@
 //! The real `kubectl drain`. Each case has a node to itself, and its pods come back on another.
 
 use testbed::host::Output;
-use testbed::{Json, Meter, Testbed, Value, cases, eventually, json, kind, manifest};
+use testbed::standin::kubelet::{BEHAVIOUR, PENDING};
+use testbed::{Json, Meter, Testbed, Value, With, cases, eventually, json, kind, manifest, pause};
 
 use super::{assert_caught_under, launcher, meter};
 use crate::incidents::Protection;
@@ -32,6 +33,42 @@ async fn a_drain_ends_though_the_replacements_never_turn_healthy() {
         replacements_never_turn_healthy(manifest::stateful_set("web", "v1", 2)),
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_second_drain_of_a_node_gets_the_whole_of_max_hold() {
+    let bed = Testbed::start().await;
+    let _guard = launcher(&bed).catching().flag("--max-hold", "15s").start().await;
+    let web = OnOneNode::start(&bed, manifest::deployment("web", "v1", 1)).await;
+    bed.kubectl(&["drain", &web.node]).await.assert_success();
+    web.wait_until_moved().await;
+
+    bed.kubectl(&["uncordon", &web.node]).await.assert_success();
+    bed.kube.patch(kind::DEPLOYMENT, "web", manifest::template(manifest::pod("web", "v2"))).await.assert_ok();
+    bed.kube.rolled_out("web").await;
+    bed.kube.wait_for_pods("app=web", 1).await;
+    assert_eq!(bed.kube.list(kind::POD, "").await[0]["spec"]["nodeName"].text(), web.node);
+    pause(10.0).await;
+    web.meter.take().assert_lossless();
+
+    bed.kubectl(&["drain", &web.node]).await.assert_success();
+    web.wait_until_moved().await;
+    web.meter.finish().await.assert_lossless();
+}
+
+/// A bad update is stuck with its new pod Pending. That pod replaces nothing, but the old ReplicaSet could.
+#[tokio::test]
+async fn a_drain_during_a_stuck_update_catches_the_last_good_pod() {
+    let bed = Testbed::start().await;
+    let _guard = launcher(&bed).catching().flag("--max-hold", "15s").start().await;
+    let web = OnOneNode::start(&bed, manifest::deployment("web", "v1", 1)).await;
+    web.cordon().await;
+    let stuck = manifest::template(manifest::pod("web", "v2").annotated(BEHAVIOUR, PENDING));
+    bed.kube.patch(kind::DEPLOYMENT, "web", stuck).await.assert_ok();
+    eventually("v2 has a pod", async || !bed.kube.pod_names("version=v2").await.is_empty()).await;
+
+    bed.kubectl(&["drain", &web.node]).await.assert_success();
+    web.meter.finish().await.assert_lossless();
 }
 
 /// The workload `web` behind an ALB, with all its pods on one node.

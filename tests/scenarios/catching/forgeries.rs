@@ -6,11 +6,8 @@ use testbed::traces::{CATCH_RECORD, CAUGHT};
 use testbed::{Guard, Json, Kind, Testbed, Value, With, cases, eventually, json, kind, manifest};
 
 use super::drains::{OnOneNode, pod_versions};
-use super::{Lagging, assert_caught_under, launcher, meter};
+use super::{Lagging, POLICY, POLICY_BINDING, assert_caught_under, launcher, meter};
 use crate::routing::cases::outlast_the_settle_time;
-
-const POLICY: Kind = Kind::new("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
-const POLICY_BINDING: Kind = Kind::new("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding");
 
 #[tokio::test]
 async fn change_nothing_without_a_cause_and_lose_no_request_with_one() {

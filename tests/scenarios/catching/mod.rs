@@ -30,6 +30,8 @@ mod canary;
 mod charts;
 mod drains;
 mod forgeries;
+mod obstacles;
+mod races;
 mod release;
 mod scale_downs;
 mod settings;
@@ -42,9 +44,12 @@ use testbed::argo::PingPong;
 use testbed::elb::Gate;
 use testbed::guard::Launcher;
 use testbed::traces::CATCH_RECORD;
-use testbed::{Entrance, Json, Meter, Testbed, Value, kind};
+use testbed::{Entrance, Json, Kind, Meter, Testbed, Value, kind};
 
 use crate::BINARY;
+
+const POLICY: Kind = Kind::new("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
+const POLICY_BINDING: Kind = Kind::new("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding");
 
 /// A guard that can serve many cases at once.
 fn launcher(bed: &Testbed) -> Launcher {
