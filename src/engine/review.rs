@@ -38,7 +38,15 @@ pub(super) struct Review {
 struct Deadlines {
     readings: Time,
     needs: Time,
+    /// A scale-down whose dry runs fail is held, and that takes a label.
+    probe: Time,
     label: Time,
+}
+
+impl Deadlines {
+    fn to_catch(self, change: &Change) -> Time {
+        if matches!(change.write, Write::Scale { .. }) { self.probe } else { self.label }
+    }
 }
 
 enum State {
@@ -68,6 +76,7 @@ impl Review {
         let deadlines = Deadlines {
             readings: cx.now + timeout.mul_f64(0.6).min(LONGEST_READ),
             needs: cx.now + timeout.mul_f64(0.8),
+            probe: cx.now + timeout.mul_f64(0.85),
             label: cx.now + timeout.mul_f64(0.9),
         };
         Some(Self { id, deadlines, due: cx.now, state: State::Judging(Inquiry::new(change, changes)) })
@@ -135,7 +144,10 @@ impl Review {
                 Err(due) => (State::Judging(inquiry), due),
                 Ok(mut answer) => match self.catch(&mut answer, cx) {
                     0 => self.conclude(Box::new(answer), holds, audit, cx),
-                    calls => (State::Catching { answer: Box::new(answer), calls, failure: None }, self.deadlines.label),
+                    calls => {
+                        let due = self.deadlines.to_catch(&answer.change);
+                        (State::Catching { answer: Box::new(answer), calls, failure: None }, due)
+                    }
                 },
             },
             State::Catching { answer, calls, failure } => {
@@ -168,7 +180,8 @@ impl Review {
         }
         let catches = cx.policy.catches(change, verdict.reason, cx.evidence(), cx.now);
         let (calls, call) = (catches.len(), if probes { ApiCall::Probe } else { ApiCall::Catch });
-        catches.into_iter().for_each(|it| cx.call(Asker::Catching(self.id), call(Box::new(it)), self.deadlines.label));
+        let by = self.deadlines.to_catch(change);
+        catches.into_iter().for_each(|it| cx.call(Asker::Catching(self.id), call(Box::new(it)), by));
         *repeat = calls == 0 && change.is_of_a_pod();
         calls
     }
