@@ -309,7 +309,10 @@ fn judge_rule<'a>(
     if relies_on_others && mode == Mode::Enforce && (subject.pod.is_none() || subject.table == Table::Eviction) {
         case.duty = Some(Need::Reserve { replicas: terms.to });
     }
-    case.must_confirm |= relies_on_others || !pods.partial;
+    // A cache that is behind a flip to the next version does not show that version's pods as registering.
+    let is_short = reason == Reason::CapacityRemains
+        && pods.remaining < share.need(terms.replicas).saturating_sub(terms.max_unavailable);
+    case.must_confirm |= relies_on_others || !pods.partial || (is_short && case.is_catching());
     let is_known = !unread.rules || is_declared(backend, backend_ref);
     let lapses = pods.partial && !matches!(reason, Reason::Strict | Reason::BelowFloor);
     let verdict = verdict.on(Grounds::new(endpoints, backend_ref, shares, Count { needed, ..*pods }));
