@@ -18,6 +18,8 @@ use crate::policy::{Action, Change, Need, Policy, Verdict, Waiver, Write};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// A write that was admitted before a catch may have counted on the pod. It is stored within this, and can then be seen.
+const SHORTEST_CATCH: Duration = Duration::from_secs(5);
 /// Each pod is judged against all the others, so a look at very many is made less often.
 const PODS_PER_LOOK_GAP: usize = 50;
 
@@ -247,7 +249,11 @@ impl Group {
             if verdict.action <= Action::Warn && !undecided {
                 // A budget that never permits it must not keep the pod for ever.
                 let is_forced = deadline <= now || matches!(verdict.waiver, Some(Waiver::Override { .. }));
-                going.push(Going { id, pod, evict: record.cause == CatchCause::Eviction && !is_forced, unchecked });
+                if age < SHORTEST_CATCH && !is_forced {
+                    look_at = look_at.min(record.since + SHORTEST_CATCH);
+                } else {
+                    going.push(Going { id, pod, evict: record.cause == CatchCause::Eviction && !is_forced, unchecked });
+                }
                 continue;
             }
             let verdict = earlier.remove(&pod.uid).filter(|_| undecided).unwrap_or(verdict);
