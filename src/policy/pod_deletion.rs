@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::case::Case;
 use super::pods::backends_near;
-use super::subject::{Subject, Table};
+use super::subject::{Subject, Table, related_services};
 use super::teardown::COLLECTORS;
 use super::{Action, Detail, Need, Reason, Verdict, eviction, scale_down};
-use crate::evidence::{Backend, CatchCause, CatchRecord, Member, Mode, Pod, StatefulSet, Strategy};
+use crate::evidence::{Backend, CatchCause, CatchRecord, Member, Mode, Name, Pod, StatefulSet, Strategy};
 
 /// The ReplicaSet controller repeats a DELETE if it syncs before its own cache shows the catch.
 const REPEAT: Duration = Duration::from_secs(30);
@@ -39,7 +39,7 @@ pub(super) fn judge(case: &mut Case<'_>, ready: bool, caught: bool) {
     if let Some(record) = member.pod.catch_record() {
         return judge_repeat(case, record);
     }
-    let backends = backends_near(case.evidence, member.namespace, &[member], Vec::new());
+    let backends = backends_near(case.evidence, member.namespace, &[member], services_of_its_owner(case, member.pod));
     let may_be_unseen = case.namespace().is_some_and(|it| it.unseen_edits().next().is_some());
     if member.pod.terminating || (backends.is_empty() && !may_be_unseen) {
         return;
@@ -49,6 +49,15 @@ pub(super) fn judge(case: &mut Case<'_>, ready: bool, caught: bool) {
     } else if member.pod.stateful_set.is_some() && !backends.is_empty() {
         judge_update(case, member);
     }
+}
+
+/// The cache may be behind a flip that has picked the pod, or has picked it and dropped it again.
+fn services_of_its_owner<'a>(case: &Case<'a>, pod: &Pod) -> Vec<&'a Name> {
+    let services = case.namespace().filter(|_| pod.ready).and_then(|namespace| {
+        let owner = namespace.owner_of(namespace.replica_set(pod.replica_set.as_deref()?)?)?;
+        Some(related_services(namespace, &owner.workload, owner.rollout()))
+    });
+    services.unwrap_or_default()
 }
 
 /// If that DELETE succeeded, the controller would wait minutes to see a pod go that is no longer its own.
@@ -84,10 +93,12 @@ fn judge_surplus<'a>(case: &mut Case<'a>, member: Member<'a>, backends: &[&'a Ba
         None => {}
     }
     // The cache may not have the scale-down yet, or may lack some of the pods that make up the surplus.
-    case.must_confirm |= backends.iter().any(|backend| scale_down::serves(&case.endpoints(backend), member));
+    let serves = |backend: &&'a Backend| scale_down::serves(&case.endpoints(backend), member);
+    case.must_confirm |= (member.pod.ready && !backends.is_empty()) || backends.iter().any(serves);
     // A scale-down that was taken back at once shows only in that the controller is still busy with it.
     let size = case.evidence.workload(&subject.id).filter(|it| it.unobserved_writes < 2).map_or(0, |it| it.replicas);
     if subject.pods.len() > size as usize {
+        backends.iter().for_each(|backend| case.rest_on_backend(backend));
         return scale_down::judge(case, &subject, size);
     }
     if case.change.met.contains(&Need::Confirm(subject.id.clone())) {

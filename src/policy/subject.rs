@@ -166,13 +166,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The Services of its other revisions, and those that its controller names. One of them may have been
-    /// pointed at these pods a moment ago.
     pub(super) fn related_services(&self) -> Vec<&'a Name> {
-        let namespace = self.namespace;
-        let revisions = namespace.replica_sets_of(&self.top.uid).filter_map(|(name, _)| namespace.pods_of(name).next());
-        let selecting = revisions.flat_map(|pod| namespace.services_selecting(&pod.labels));
-        selecting.chain(self.rollout().into_iter().flat_map(Rollout::services)).collect()
+        related_services(self.namespace, self.top, self.rollout())
     }
 
     /// Whether the write says that more pods are Ready than the cache shows, and a backend could be using them.
@@ -321,4 +316,16 @@ impl<'a> Subject<'a> {
         });
         drift.unwrap_or_default()
     }
+}
+
+/// The Services of a workload's revisions, and those that its controller names. One of them may have been pointed at
+/// any of its pods a moment ago.
+pub(super) fn related_services<'a>(
+    namespace: &'a Namespace,
+    top: &'a Workload,
+    rollout: Option<&'a Rollout>,
+) -> Vec<&'a Name> {
+    let revisions = namespace.replica_sets_of(&top.uid).filter_map(|(name, _)| namespace.pods_of(name).next());
+    let selecting = revisions.flat_map(|pod| namespace.services_selecting(&pod.labels));
+    selecting.chain(rollout.into_iter().flat_map(Rollout::services)).collect()
 }
