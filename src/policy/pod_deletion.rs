@@ -7,13 +7,15 @@ use super::case::Case;
 use super::pods::backends_near;
 use super::subject::{Subject, Table, related_services};
 use super::teardown::COLLECTORS;
-use super::{Action, Detail, Need, Reason, Verdict, eviction, scale_down};
+use super::{Action, Detail, Need, Reason, Verdict, catch, eviction, scale_down};
 use crate::evidence::{Backend, CatchCause, CatchRecord, Member, Mode, Name, Pod, StatefulSet, Strategy};
 
 /// The ReplicaSet controller repeats a DELETE if it syncs before its own cache shows the catch.
 const REPEAT: Duration = Duration::from_secs(30);
-const REPLICA_SET_CONTROLLER: [&str; 2] =
-    ["system:serviceaccount:kube-system:replicaset-controller", "system:kube-controller-manager"];
+/// It deletes only its own surplus pods, so any other DELETE from it is out of date. The name never gets a pod caught.
+const REPLICA_SET_CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controller";
+/// Where controllers have no accounts of their own, all of them have this name.
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
 const REVISION: &str = "controller-revision-hash";
 
 /// Whether this replica would catch a pod, as opposed to letting every DELETE of it through.
@@ -64,9 +66,9 @@ fn services_of_its_owner<'a>(case: &Case<'a>, pod: &Pod) -> Vec<&'a Name> {
 fn judge_repeat(case: &mut Case<'_>, record: &CatchRecord) {
     // Someone else's DELETE may have come first, and be the one on record.
     let caller = &case.change.user;
-    let repeats = record.cause == CatchCause::ScaleDown
-        && (record.caller == *caller || REPLICA_SET_CONTROLLER.contains(&&**caller));
-    if repeats && case.now < record.since + REPEAT && !case.change.preview {
+    let repeats = record.cause == CatchCause::ScaleDown && (record.caller == *caller || caller == CONTROLLER_MANAGER);
+    let is_stale = (repeats && case.now < record.since + REPEAT) || caller == REPLICA_SET_CONTROLLER;
+    if is_stale && !case.change.preview {
         let reason = Reason::ALL.iter().find(|it| it.as_str() == record.reason).unwrap_or(&Reason::LastPods);
         case.find(Verdict::new(Action::Catch, *reason, Mode::Enforce));
     }
@@ -96,13 +98,26 @@ fn judge_surplus<'a>(case: &mut Case<'a>, member: Member<'a>, backends: &[&'a Ba
     let serves = |backend: &&'a Backend| scale_down::serves(&case.endpoints(backend), member);
     case.must_confirm |= (member.pod.ready && !backends.is_empty()) || backends.iter().any(serves);
     // A scale-down that was taken back at once shows only in that the controller is still busy with it.
-    let size = case.evidence.workload(&subject.id).filter(|it| it.unobserved_writes < 2).map_or(0, |it| it.replicas);
+    let stored = case.evidence.workload(&subject.id);
+    let (wanted, size) =
+        stored.map_or((0, 0), |it| (it.replicas, if it.unobserved_writes < 2 { it.replicas } else { 0 }));
+    if size < wanted && member.pod.ready && !backends.is_empty() && !case.change.preview {
+        catch::prepare(case, &subject, size);
+        let cause = Detail::Cause("its ReplicaSet may have grown again, so other writes may count on it".into());
+        return case.find(Verdict::new(Action::Catch, Reason::EvidenceUnavailable, Mode::Enforce).with(cause));
+    }
     if subject.pods.len() > size as usize {
         backends.iter().for_each(|backend| case.rest_on_backend(backend));
         return scale_down::judge(case, &subject, size);
     }
-    if case.change.met.contains(&Need::Confirm(subject.id.clone())) {
+    let change = case.change;
+    if change.met.contains(&Need::Confirm(subject.id.clone())) {
         case.rest_on(subject.id.its_pods());
+        let is_sure = change.met.contains(&Need::Confirm(subject.id.its_pods()));
+        if is_sure && change.user == REPLICA_SET_CONTROLLER && !change.preview {
+            // There is nothing to patch: its ReplicaSet wants the pod again.
+            return case.find(Verdict::new(Action::Catch, Reason::LastPods, Mode::Enforce));
+        }
     }
     case.allow(Reason::NoWorse);
 }
