@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube_belay::engine::{ApiCall, ApiError, ApiReply, Flip, Ticket};
-use kube_belay::evidence::{Bridge, BridgedPod, HoldRecord, Kind, Name, Object, ObjectId, Reservation, Time};
+use kube_belay::evidence::{Bridge, BridgedPod, Follows, HoldRecord, Kind, Name, Object, ObjectId, Reservation, Time};
 
 use crate::app::App;
 use crate::choices::Site;
@@ -32,7 +32,7 @@ enum Fate {
     AnswerLost,
 }
 
-fn refusal(code: u16, message: &'static str) -> ApiError {
+pub fn refusal(code: u16, message: &'static str) -> ApiError {
     ApiError { code: Some(code), message: Name::new_static(message) }
 }
 
@@ -68,8 +68,10 @@ impl World {
             }
         };
         if fate != Fate::RequestLost {
-            self.clock
-                .schedule(takes, Event::ApiCall { from, call, ticket, by, outlives_caller: fate != Fate::Served });
+            self.clock.schedule(
+                takes,
+                Event::ApiCall { from, call, ticket, sent: now, by, outlives_caller: fate != Fate::Served },
+            );
         }
     }
 
@@ -80,7 +82,7 @@ impl World {
         }
     }
 
-    pub fn serve_api(&mut self, from: Process, call: ApiCall, ticket: Option<Ticket>, by: Time) -> Outcome {
+    pub fn serve_api(&mut self, from: Process, call: ApiCall, ticket: Option<Ticket>, sent: Time, by: Time) -> Outcome {
         let wait = |world: &mut Self, kind, awaited: &dyn Fn(&Delivery) -> bool, ticket: Option<Ticket>| {
             ticket.into_iter().for_each(|ticket| world.await_watch(from, ticket, by, kind, awaited));
             Ok(())
@@ -119,14 +121,18 @@ impl World {
             }
             ApiCall::BuildBridge(flip) => {
                 let workload = workload_in(&flip.id.namespace);
-                self.app(workload).build_bridge(&flip);
+                self.app(workload).build_bridge(&flip, None);
                 (Some(workload), Ok(ApiReply::Done))
             }
-            ApiCall::BuildFollowingBridge(..)
-            | ApiCall::Catch(_)
-            | ApiCall::Probe(_)
-            | ApiCall::Release { .. }
-            | ApiCall::WakePod { .. } => panic!("catching is off, and the guard asks for {call:?}"),
+            ApiCall::BuildFollowingBridge(flip, follows) => {
+                let workload = workload_in(&flip.id.namespace);
+                self.app(workload).build_bridge(&flip, Some(follows));
+                (Some(workload), Ok(ApiReply::Done))
+            }
+            ApiCall::Probe(catch) => (None, self.probe(&catch)),
+            ApiCall::Catch(catch) => (None, self.catch(from, *catch)?),
+            ApiCall::Release { pod, uid, evict } => (None, self.release(from, &pod, &uid, evict, sent)?),
+            ApiCall::WakePod { .. } => panic!("there is no StatefulSet, and the guard asks for {call:?}"),
             ApiCall::UpdateSlice { id, seen, pods } => {
                 let workload = workload_in(&id.namespace);
                 (Some(workload), self.app(workload).replace_slice(from, &seen, Some(pods)))
@@ -165,7 +171,7 @@ impl App<'_> {
     }
 
     /// Creates the slice, or adds to the one that stands.
-    fn build_bridge(&mut self, flip: &Flip) {
+    fn build_bridge(&mut self, flip: &Flip, follows: Option<Follows>) {
         let service = usize::from(flip.id.name == SERVICE_NAMES[1]);
         let standing = self.cluster.bridges[service].as_ref().map(|(slice, _)| slice);
         let mut pods = standing.map(|slice| slice.pods.clone()).unwrap_or_default();
@@ -184,6 +190,8 @@ impl App<'_> {
             pods,
         };
         self.tally.bridges += 1;
+        self.tally.following_bridges += u64::from(follows.is_some());
+        self.cluster.follows[service] = follows.or(self.cluster.follows[service].take());
         self.store_slice(service, Some(slice));
     }
 
@@ -201,6 +209,7 @@ impl App<'_> {
         let slice = pods.map(|pods| Bridge { pods, ..stored.clone() });
         if slice.is_none() {
             note!(self, "{by} removes the bridge on {}", SERVICES[service]);
+            self.cluster.follows[service] = None;
         }
         self.store_slice(service, slice);
         Ok(ApiReply::Done)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kube_belay::evidence::{Fact, Health, LiveRule, Name, Router, Share, Stamp, Target, TargetDescription, Time};
 
-use crate::app::{App, AppEvent};
+use crate::app::{App, AppEvent, Excuse};
 use crate::choices::Site;
 use crate::clock::{note, secs};
 use crate::cluster::{Cluster, LONG_AGO, Phase, SECOND_GROUP, SERVICES, SIDE, Weights};
@@ -47,6 +47,8 @@ struct Group {
     mending: bool,
     /// The data plane follows a weight that has gone until this time.
     used_until: Time,
+    /// When it last began to get requests.
+    routed_since: Time,
     /// A restart hid that it had a binding, and requests may still come until this time.
     forgotten_until: Time,
     /// The pods that were last registered when the Service no longer had them, by a write that was out of sight.
@@ -96,6 +98,10 @@ impl Balancer {
         group.targets.iter().any(|it| group.late.contains(&it.pod) && in_use(it))
     }
 
+    pub fn routed_since(&self, service: usize) -> Time {
+        self.groups[service].routed_since
+    }
+
     fn routes_to(&self, service: usize) -> bool {
         self.listeners.iter().any(|weights| percent(service, weights.side) > 0)
     }
@@ -133,13 +139,21 @@ impl App<'_> {
         self.can_serve(service) && !group.writing && !group.mending
     }
 
-    /// Whether a Service sends requests to a revision that it does not select.
-    pub fn lingers(&self, service: usize, revision: usize) -> bool {
-        let mut targets = self.balancer.groups[service].targets.iter();
+    /// Whether a Service sends requests to a Ready pod that it does not select.
+    pub fn lingers(&self, service: usize, pod: usize) -> bool {
+        let (it, mut targets) = (&self.cluster.pods[pod], self.balancer.groups[service].targets.iter());
         let used = |it: &Registration| it.state == State::Healthy || self.clock.now < it.used_until;
         self.gets_requests(service)
-            && !self.cluster.selects(service, revision)
-            && targets.any(|it| used(it) && self.cluster.pods_of(revision, Phase::Ready).any(|pod| pod == it.pod))
+            && it.phase == Phase::Ready
+            && !self.cluster.selects(service, it.revision)
+            && targets.any(|it| it.pod == pod && used(it))
+    }
+
+    /// Whether a pod is one of a Service's endpoints, or still one of its targets.
+    pub fn is_behind(&self, service: usize, pod: usize) -> bool {
+        let in_use = |it: &Registration| !matches!(it.state, State::Draining { .. }) || self.clock.now < it.used_until;
+        self.cluster.endpoints(service).any(|it| it == pod)
+            || self.balancer.groups[service].targets.iter().any(|it| it.pod == pod && in_use(it))
     }
 
     /// Up to the settle time, less a moment.
@@ -177,6 +191,11 @@ impl App<'_> {
 
     pub fn land_rule(&mut self, listener: usize, weights: Weights) {
         let before = [0, 1].map(|service| self.balancer.routes_to(service));
+        for service in 0..2 {
+            if !self.gets_requests(service) && percent(service, weights.side) > 0 {
+                self.balancer.groups[service].routed_since = self.clock.now;
+            }
+        }
         self.balancer.listeners[listener] = weights;
         if self.balancer.listeners == [weights; 2] {
             note!(self, "the router has {weights}");
@@ -253,7 +272,7 @@ impl App<'_> {
         let drops_wanted = self.cluster.endpoints(service).any(|it| registered.contains(&it) && !pods.contains(&it));
         let group = &mut self.balancer.groups[service];
         group.mending |= drops_wanted && group.out_of_sight;
-        self.excused[service] |= group.mending;
+        self.excused[service] = self.excused[service].or(group.mending.then_some(Excuse::Limit));
         for target in group.targets.iter_mut().filter(|it| registered.contains(&it.pod) && !pods.contains(&it.pod)) {
             if target.state == State::Healthy {
                 target.used_until = target.used_until.max(now + lag);

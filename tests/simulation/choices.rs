@@ -55,6 +55,16 @@ sites! {
     ApiWrite => "api-write", Odds::Fault(3);
     Relist => "relist", Odds::Fault(1);
     Kill => "kill", Odds::Fault(2);
+    /// Whether a Deployment updates to its newest revision, or has a later one that is waiting for room.
+    Newest => "newest", Odds::Even;
+    /// Whether the ReplicaSet controller repeats the DELETE of a pod that has been caught.
+    Repeat => "repeat", Odds::Even;
+    /// How late the ReplicaSet controller hears of a change.
+    Sync => "sync", Odds::Fault(2);
+    /// How long a pod's DELETE or eviction takes to reach the API server, and then to be stored.
+    PodRequest => "pod-request", Odds::Fault(3);
+    PodStore => "pod-store", Odds::Fault(3);
+    TurnOff => "turn-off", Odds::Fault(2);
 }
 
 /// Faults stop, or no hold would ever have to clear.

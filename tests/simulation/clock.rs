@@ -59,7 +59,7 @@ impl Clock {
             self.slots.len() as u32 - 1
         });
         self.scheduled += 1;
-        self.unsettled += u32::from(matches!(event, Event::App(..)));
+        self.unsettled += u32::from(event.is_the_worlds());
         self.slots[slot as usize] = Some(event);
         self.queue.push(Reverse((self.now + after, self.scheduled, slot)));
     }
@@ -74,7 +74,7 @@ impl Clock {
         self.advance(at);
         self.free.push(slot);
         let event = self.slots[slot as usize].take();
-        self.unsettled -= u32::from(matches!(event, Some(Event::App(..))));
+        self.unsettled -= u32::from(event.as_ref().is_some_and(Event::is_the_worlds));
         event
     }
 

@@ -4,11 +4,10 @@
 use std::fmt;
 use std::ops::Range;
 
-use kube_belay::evidence::{Bridge, HoldRecord, Name, Router, Time};
+use kube_belay::evidence::{Bridge, CatchRecord, Follows, HoldRecord, Name, OwnerRef, Router, Time};
 
-use crate::app::{App, AppEvent};
-use crate::choices::Site;
-use crate::clock::{START, note, secs};
+use crate::app::App;
+use crate::clock::{START, note};
 use crate::objects::Key;
 
 pub const SERVICES: [&str; 2] = ["main", "side"];
@@ -30,6 +29,14 @@ pub enum Shape {
     BlueGreen,
     /// A Deployment, whose Service selects every revision.
     Rolling,
+    /// A Deployment, whose Service has the version in its selector.
+    Versioned,
+}
+
+impl Shape {
+    pub fn is_deployment(self) -> bool {
+        matches!(self, Self::Rolling | Self::Versioned)
+    }
 }
 
 /// Something beside the release that a kinder cluster would not have.
@@ -95,12 +102,27 @@ pub enum Phase {
     Ready,
     /// It serves nothing from the moment that it is deleted.
     Deleted,
+    Gone,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Pod {
     pub revision: usize,
     pub phase: Phase,
+    /// Its new controller and its record.
+    pub caught: Option<(OwnerRef, CatchRecord)>,
+    /// Someone has sent its DELETE or its eviction.
+    pub unwanted: bool,
+}
+
+impl Pod {
+    pub fn new(revision: usize, phase: Phase) -> Self {
+        Self { revision, phase, caught: None, unwanted: false }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        matches!(self.phase, Phase::Starting | Phase::Ready)
+    }
 }
 
 pub struct Cluster {
@@ -114,8 +136,14 @@ pub struct Cluster {
     /// The owner's.
     pub replicas: u32,
     pub aborted: bool,
+    /// The number that its owner has given each ReplicaSet.
+    pub revisions: [u64; REVISIONS],
     pub wanted: [u32; REVISIONS],
+    /// When each ReplicaSet was last scaled up.
+    pub grew: [Time; REVISIONS],
     pub generations: [i64; REVISIONS],
+    /// The generation that the ReplicaSet controller's latest finished pass began with.
+    pub observed: [i64; REVISIONS],
     /// Each ReplicaSet's resource version, its held label and its hold record.
     pub versions: [u64; REVISIONS],
     pub holds: [(bool, Option<HoldRecord>); REVISIONS],
@@ -129,6 +157,14 @@ pub struct Cluster {
     pub neighbour: Neighbour,
     /// Each Service's bridge, and the pods that it lists.
     pub bridges: [Option<(Bridge, Vec<usize>)>; 2],
+    pub follows: [Option<Follows>; 2],
+    /// Whether the guard is shown the node of the first pods. Later pods run on another.
+    pub has_node: bool,
+    pub cordoned: bool,
+    /// Someone waits for that node to be empty.
+    pub awaits_drain: bool,
+    /// When a pod last went unjudged.
+    pub unjudged_at: Time,
 }
 
 impl Cluster {
@@ -143,16 +179,24 @@ impl Cluster {
             router,
             replicas,
             aborted: false,
+            revisions: [0, 1, 2],
             wanted: [replicas, 0, 0],
+            grew: [LONG_AGO; REVISIONS],
+            observed: [1; REVISIONS],
             generations: [1; REVISIONS],
             versions: [1; REVISIONS],
             holds: [(false, None); REVISIONS],
-            pods: vec![Pod { revision: 0, phase: Phase::Ready }; replicas as usize],
+            pods: vec![Pod::new(0, Phase::Ready); replicas as usize],
             selectors: [(0, LONG_AGO); 2],
             route: (Weights { side: 0, names }, LONG_AGO),
             bound: names,
             neighbour,
             bridges: [None, None],
+            follows: [None, None],
+            has_node: false,
+            cordoned: false,
+            awaits_drain: false,
+            unjudged_at: LONG_AGO,
         }
     }
 
@@ -182,13 +226,43 @@ impl Cluster {
     pub fn endpoints(&self, service: usize) -> impl Iterator<Item = usize> {
         let bridged = self.bridges[service].as_ref().map_or(&[][..], |(_, pods)| pods);
         (0..self.pods.len()).filter(move |index| {
-            let pod = self.pods[*index];
+            let pod = &self.pods[*index];
             pod.phase == Phase::Ready && (self.selects(service, pod.revision) || bridged.contains(index))
         })
     }
 
     pub fn pods_of(&self, revision: usize, phase: Phase) -> impl Iterator<Item = usize> {
         (0..self.pods.len()).filter(move |it| self.pods[*it].revision == revision && self.pods[*it].phase == phase)
+    }
+
+    /// The pods that a ReplicaSet counts, with those first that it would keep longest.
+    pub fn active(&self, revision: usize) -> impl Iterator<Item = usize> {
+        let by_worth = self.pods_of(revision, Phase::Ready).chain(self.pods_of(revision, Phase::Starting));
+        by_worth.filter(|pod| self.pods[*pod].caught.is_none())
+    }
+
+    /// As the ReplicaSet controller does, it removes unready pods first and then the newest.
+    pub fn surplus(&self, revision: usize) -> Vec<usize> {
+        self.active(revision).skip(self.wanted[revision] as usize).collect()
+    }
+
+    /// Whether a ReplicaSet has all the pods that it wants, and they are Ready.
+    pub fn is_available(&self, revision: usize) -> bool {
+        self.active(revision).filter(|pod| self.pods[*pod].phase == Phase::Ready).count()
+            >= self.wanted[revision] as usize
+    }
+
+    pub fn caught(&self) -> impl Iterator<Item = usize> {
+        (0..self.pods.len()).filter(|pod| self.pods[*pod].is_alive() && self.pods[*pod].caught.is_some())
+    }
+
+    pub fn pods_on_first_node(&self) -> Range<usize> {
+        0..self.replicas as usize
+    }
+
+    /// The revision whose labels the owner's template has, where they show the version.
+    pub fn template(&self) -> Option<usize> {
+        self.wanted.iter().rposition(|wanted| *wanted > 0).filter(|_| self.shape == Shape::Versioned)
     }
 
     /// Only a ReplicaSet is written by anyone but its own controller.
@@ -202,7 +276,9 @@ impl Cluster {
 
     /// Whether something of the guard's is still there.
     pub fn has_leftovers(&self) -> bool {
-        self.bridges.iter().any(Option::is_some) || self.holds.iter().any(|hold| *hold != (false, None))
+        self.caught().next().is_some()
+            || self.bridges.iter().any(Option::is_some)
+            || self.holds.iter().any(|hold| *hold != (false, None))
     }
 
     pub fn has(&self, write: Write) -> bool {
@@ -236,39 +312,5 @@ impl App<'_> {
         note!(self, "the Rollout is aborted");
         self.cluster.aborted = true;
         self.publish([Key::Owner]);
-    }
-
-    /// As the ReplicaSet controller does, it removes unready pods first and then the newest.
-    fn resize(&mut self, revision: usize, to: u32) {
-        let cluster = &mut self.cluster;
-        let from = std::mem::replace(&mut cluster.wanted[revision], to);
-        cluster.generations[revision] += 1;
-        cluster.versions[revision] += 1;
-        let pods: Vec<_> = if to > from {
-            let first = cluster.pods.len();
-            cluster.pods.extend((from..to).map(|_| Pod { revision, phase: Phase::Starting }));
-            let pods = first..cluster.pods.len();
-            let delay = self.clock.delay(Site::PodStart, &[secs(5), secs(60)]);
-            self.schedule(delay, AppEvent::PodsStart(pods.clone().collect()));
-            pods.collect()
-        } else {
-            let by_worth = cluster.pods_of(revision, Phase::Ready).chain(cluster.pods_of(revision, Phase::Starting));
-            let going: Vec<_> = by_worth.skip(to as usize).collect();
-            going.iter().for_each(|pod| cluster.pods[*pod].phase = Phase::Deleted);
-            going
-        };
-        self.publish([Key::ReplicaSet(revision)]);
-        self.publish(pods.into_iter().map(Key::Pod));
-    }
-
-    pub fn start_pods(&mut self, pods: &[usize]) {
-        let started: Vec<_> =
-            pods.iter().copied().filter(|it| self.cluster.pods[*it].phase == Phase::Starting).collect();
-        if !started.is_empty() {
-            note!(self, "{} Ready", self.cluster.list(&started));
-            started.iter().for_each(|pod| self.cluster.pods[*pod].phase = Phase::Ready);
-            self.publish(started.into_iter().map(Key::Pod));
-            self.reconcile_targets();
-        }
     }
 }

@@ -9,9 +9,10 @@ use kube_belay::policy::{Action, Reason, Verdict};
 
 use crate::choices::Site;
 use crate::clock::{millis, note, secs};
-use crate::cluster::{Phase, Write};
-use crate::flows::{Act, Owed};
+use crate::cluster::Write;
+use crate::flows::Act;
 use crate::replica::Process;
+use crate::replica_sets::Admission;
 use crate::rules::{Rules, WEBHOOK_TIMEOUT};
 use crate::world::{Event, Failure, Outcome, PATIENCE, World};
 
@@ -37,9 +38,7 @@ enum State {
     Pausing,
     AwaitingPods(usize),
     InReview(Process),
-    Storing {
-        unproven: bool,
-    },
+    Storing(Admission),
     /// It was denied, and its load balancer had changed this many times by then.
     Denied {
         at: Time,
@@ -117,7 +116,7 @@ impl World {
                 note!(self, "STUCK: a review has no answer");
                 Err(Failure::Unanswered)
             }
-            (State::Storing { unproven }, _) => self.store(index, unproven),
+            (State::Storing(admission), _) => self.store(index, admission),
             (State::Denied { at, .. }, Due::Label) => self.check_label(index, at),
             (_, Due::Deadline) => self.check_progress(index),
             _ if controller.effort.is_some() => self.try_write(index),
@@ -146,7 +145,7 @@ impl World {
                     });
                     return self.try_write(index);
                 }
-                Act::AwaitPods(revision) if cluster.pods_of(revision, Phase::Starting).next().is_none() => {}
+                Act::AwaitPods(revision) if cluster.is_available(revision) => {}
                 Act::AwaitPods(revision) => {
                     self.enter(index, State::AwaitingPods(revision), None);
                     return Ok(());
@@ -157,6 +156,7 @@ impl World {
                     return Ok(());
                 }
                 Act::Abort => self.app(workload).abort(),
+                Act::Drain { returns } => self.app(workload).drain(returns),
                 Act::Meanwhile(script) => self.start_controller(workload, script),
             }
         }
@@ -176,7 +176,7 @@ impl World {
         let Some(change) = change else {
             let app = &mut self.app(workload);
             note!(app, "{write}");
-            return self.store(index, false);
+            return self.store(index, Admission::default());
         };
         // Faults fall on the tries that are most likely to pass.
         if tries <= 2 || (woken && tries < 12) {
@@ -215,10 +215,13 @@ impl World {
                 State::InReview(by) => self.app(workload).keeps_shifted_pod_unread(write, by),
                 _ => false,
             };
-            let unproven = on_readiness || unread || verdict.action == Action::Warn;
+            let (as_catch, reviewed) = (verdict.action == Action::Catch, Some(self.effort(index).tried.0));
+            let unproven = !as_catch && (on_readiness || unread || verdict.action == Action::Warn);
             // Another webhook is slow, or turns the write away.
             match self.clock.choices.pick(Site::Store, &[Some(millis(3)), Some(secs(2)), None]) {
-                Some(after) => self.enter(index, State::Storing { unproven }, Some(after)),
+                Some(after) => {
+                    self.enter(index, State::Storing(Admission { unproven, as_catch, reviewed }), Some(after))
+                }
                 None => {
                     note!(self, "{write} is not stored");
                     let after = self.clock.delay(Site::Retry, &[secs(1), secs(30)]);
@@ -251,7 +254,7 @@ impl World {
         Ok(())
     }
 
-    fn store(&mut self, index: usize, unproven: bool) -> Outcome {
+    fn store(&mut self, index: usize, admission: Admission) -> Outcome {
         let (workload, Effort { write, tried, .. }) = (self.controllers[index].workload, &*self.effort(index));
         let (write, version) = (*write, tried.1);
         // The API server stores a write only over the version that was reviewed.
@@ -260,8 +263,8 @@ impl World {
             return Ok(());
         }
         let shrinks = matches!(write, Write::Scale { .. }) && self.workloads[workload].cluster.change(write).is_some();
-        self.app(workload).commit(write, unproven)?;
-        if shrinks && self.owed == Owed::Need && self.rules != Rules::NoGuard && !unproven {
+        self.app(workload).commit(write, admission)?;
+        if shrinks && self.rules != Rules::Catching && !admission.unproven {
             self.app(workload).check_need()?;
         }
         self.controllers[index].effort = None;
@@ -317,7 +320,7 @@ impl World {
             let (controller, it) = (&self.controllers[index], &self.workloads[workload]);
             let stirred = match (controller.state, &controller.effort) {
                 _ if controller.workload != workload => false,
-                (State::AwaitingPods(revision), _) => it.cluster.pods_of(revision, Phase::Starting).next().is_none(),
+                (State::AwaitingPods(revision), _) => it.cluster.is_available(revision),
                 (State::Denied { changes, .. }, Some(Effort { write, tried, sleeps, .. })) => {
                     it.cluster.version_of(*write) != tried.1 || (!sleeps && it.balancer.changes != changes)
                 }

@@ -38,6 +38,10 @@ pub enum Act {
     /// The time between a controller's steps, which is so many seconds unless it hurries or dawdles.
     Pause(u64),
     Abort,
+    /// The node of the first pods is drained, by a caller that asks again after a 429 or by one that never returns.
+    Drain {
+        returns: bool,
+    },
     /// Another writer begins.
     Meanwhile(Vec<Act>),
 }
@@ -76,6 +80,14 @@ pub const RECKLESS: &[Flow] = &[
     Flow { owed: Owed::Safety, ..flow("both-to-zero", Shape::Rolling, both_to_zero) },
 ];
 
+/// These are run only with catching on. Without it nothing judges an eviction, and the flip is refused for good.
+pub const CAUGHT_ONLY: &[Flow] = &[
+    flow("drain", Shape::Rolling, |script| script.drain(true)),
+    flow("drain-and-leave", Shape::Rolling, |script| script.drain(false)),
+    flow("drain-in-canary", Shape::Split, drain_in_canary),
+    Flow { owed: Owed::Need, ..flow("versioned-selector", Shape::Versioned, versioned_selector) },
+];
+
 /// More readings are wanted at once than the limiter has.
 pub const CROWDS: &[Flow] = &[
     Flow { workloads: 30, owed: Owed::Need, ..flow("thirty-rolling-updates", Shape::Rolling, rolling_update) },
@@ -87,8 +99,13 @@ pub fn single() -> impl Iterator<Item = &'static Flow> + Clone {
     CONTROLLERS.iter().chain(RECKLESS)
 }
 
+/// Those, and the ones that need catching.
+pub fn catching() -> impl Iterator<Item = &'static Flow> + Clone {
+    single().chain(CAUGHT_ONLY)
+}
+
 pub fn all() -> impl Iterator<Item = &'static Flow> + Clone {
-    single().chain(CROWDS)
+    catching().chain(CROWDS)
 }
 
 pub struct Script<'a> {
@@ -109,6 +126,10 @@ impl Script<'_> {
 
     fn abort(&mut self) {
         self.acts.push(Act::Abort);
+    }
+
+    fn drain(&mut self, returns: bool) {
+        self.acts.push(Act::Drain { returns });
     }
 
     /// It goes on once the pods are Ready.
@@ -273,6 +294,21 @@ fn rolling_update(script: &mut Script<'_>) {
         script.pause(0);
         script.scale(0, replicas - new);
     }
+}
+
+/// A chart's upgrade writes the Service before the Deployment.
+fn versioned_selector(script: &mut Script<'_>) {
+    script.flip(MAIN, 1);
+    script.pause(0);
+    rolling_update(script);
+}
+
+/// The stable pods are evicted while the release takes their traffic away.
+fn drain_in_canary(script: &mut Script<'_>) {
+    script.begin_canary(1);
+    script.drain(true);
+    script.promote(1);
+    script.retire(0);
 }
 
 fn weight_move(script: &mut Script<'_>) {

@@ -4,6 +4,7 @@ mod api;
 mod app;
 mod aws;
 mod balancer;
+mod catches;
 mod choices;
 mod clock;
 mod cluster;
@@ -11,10 +12,14 @@ mod controller;
 mod flows;
 mod interleavings;
 mod objects;
+mod regressions;
+mod removals;
 mod replica;
+mod replica_sets;
 mod rules;
 mod search;
 mod survey;
+mod unguarded;
 mod watches;
 mod world;
 
@@ -22,7 +27,7 @@ use std::ops::Range;
 
 use kube_belay::policy::Reason;
 
-use crate::flows::{CONTROLLERS, CROWDS, Flow};
+use crate::flows::{CAUGHT_ONLY, CONTROLLERS, CROWDS, Flow};
 use crate::interleavings::Bounds;
 use crate::rules::Rules;
 use crate::search::{History, exhaustively, from_seeds};
@@ -33,13 +38,13 @@ const FEW_EDITS: Bounds = Bounds { edits: 2, restarts: 1, busy_ticks: 1 };
 
 /// With no fault but the load itself.
 fn check_crowd(flow: &'static Flow) {
-    let tally = exhaustively(flow, &mut Vec::new(), 0).unwrap();
+    let tally = exhaustively(Rules::Whole, flow, &mut Vec::new(), 0).unwrap();
     assert!(tally.denied.contains_key(&Reason::EvidenceUnavailable), "no write had to wait for the limiter");
     assert_eq!(tally.excused, 0);
 }
 
 fn check_seeds(seeds: Range<u64>, most_failures: u64) {
-    let tally = survey(flows::single(), seeds, most_failures);
+    let tally = survey(Rules::Whole, flows::single(), seeds, most_failures);
     use Reason::*;
     for reason in [TrafficLeaving, StillRegistered, ReplacementsRegistering, EvidenceUnavailable, LastPods] {
         assert!(tally.denied.contains_key(&reason), "no write was denied as {reason:?}");
@@ -52,11 +57,22 @@ fn check_seeds(seeds: Range<u64>, most_failures: u64) {
     assert!(tally.excused * 25 < tally.histories, "too many losses were excused");
 }
 
-fn check_departures(flows: &'static [Flow], most: usize) {
+fn check_catching_seeds(seeds: Range<u64>, most_failures: u64) {
+    let tally = survey(Rules::Catching, flows::catching(), seeds, most_failures);
+    let Tally { catches, releases, repeats, pods_delayed, turn_offs, following_bridges, kills, .. } = tally;
+    assert!(
+        [catches, releases, repeats, pods_delayed, turn_offs, following_bridges, kills].iter().all(|count| *count > 0),
+        "something never happened"
+    );
+    assert!((tally.excused - tally.unjudged) * 20 < tally.histories, "too many losses were excused");
+    assert!(tally.unjudged * 10 < tally.histories, "too many losses were put down to a guard that was down");
+}
+
+fn check_departures(rules: Rules, flows: impl Iterator<Item = &'static Flow> + Clone, most: usize) {
     let mut tally = Tally::default();
-    flows.iter().for_each(|flow| tally.add(&exhaustively(flow, &mut Vec::new(), most).unwrap()));
-    println!("up to {most} departures: {tally:#?}");
-    assert!(tally.histories > 20 * flows.len() as u64 && !tally.denied.is_empty());
+    flows.clone().for_each(|flow| tally.add(&exhaustively(rules, flow, &mut Vec::new(), most).unwrap()));
+    println!("{rules:?}, up to {most} departures: {tally:#?}");
+    assert!(tally.histories > 20 * flows.count() as u64 && !tally.denied.is_empty());
 }
 
 fn check_interleavings(bounds: Bounds) {
@@ -77,7 +93,12 @@ fn check_is_caught(rules: Rules) {
 
 #[test]
 fn seeded_histories_keep_both_promises() {
-    check_seeds(0..300, 1);
+    check_seeds(0..210, 1);
+}
+
+#[test]
+fn seeded_histories_with_catching_keep_all_three_promises() {
+    check_catching_seeds(0..133, 1);
 }
 
 #[test]
@@ -92,7 +113,7 @@ fn thirty_weight_moves_at_once_lose_nothing() {
 
 #[test]
 fn every_rolling_update_with_one_departure_keeps_both_promises() {
-    check_departures(std::slice::from_ref(flows::all().find(|flow| flow.name == "rolling-update").unwrap()), 1);
+    check_departures(Rules::Whole, flows::all().filter(|flow| flow.name == "rolling-update"), 1);
 }
 
 #[test]
@@ -129,26 +150,10 @@ fn a_guard_that_forgets_at_a_restart_loses_traffic() {
 }
 
 #[test]
-fn a_bridge_that_is_built_as_another_is_removed_does_not_vouch_for_its_pods() {
-    let history: History = "whole canary-abort api-write.2=1 target-write.3=1 rule-write.1=3".parse().unwrap();
-    assert!(history.trace().iter().any(|line| line.ends_with("is to be Slow")), "the history has changed");
-    assert_eq!(history.outcome(), Ok(()));
-}
-
-#[test]
-fn a_slice_watch_that_is_behind_a_rollback_does_not_hide_a_deregistration() {
-    for watch in [6, 10] {
-        let history: History = format!("whole blue-green-rollback watch.{watch}=3 target-write.1=2").parse().unwrap();
-        let lags = |line: &String| line.contains("the EndpointSlice watch of replica A is silent");
-        assert!(history.trace().iter().any(lags), "the history has changed");
-        assert_eq!(history.outcome(), Ok(()));
-    }
-}
-
-#[test]
 fn a_printed_history_replays_line_for_line() {
-    for (flow, seed) in flows::single().cycle().zip(0..15) {
-        let (history, trace) = History::seeded(Rules::Whole, flow, seed);
+    for (flow, seed) in flows::catching().zip(0..) {
+        let catches = seed % 2 == 1 || flows::single().all(|it| it.name != flow.name);
+        let (history, trace) = History::seeded(if catches { Rules::Catching } else { Rules::Whole }, flow, seed);
         assert_eq!(history.to_string().parse::<History>().unwrap().trace(), trace, "{history}");
     }
 }
@@ -169,7 +174,8 @@ mod long {
         text.parse().unwrap_or_else(|error| panic!("{name}={text:?} is not a number: {error}"))
     }
 
-    const HISTORIES: u64 = 1_000_000;
+    /// With catching off, and as many with it on.
+    const HISTORIES: u64 = 500_000;
 
     #[test]
     #[ignore = "make simulate"]
@@ -178,18 +184,30 @@ mod long {
         check_seeds(first..first + number("HISTORIES", HISTORIES), number("FAILURES", 1));
     }
 
+    #[test]
+    #[ignore = "make simulate"]
+    fn catching() {
+        let first = number("FIRST_SEED", 0);
+        check_catching_seeds(first..first + number("HISTORIES", HISTORIES), number("FAILURES", 1));
+    }
+
     /// Each of these takes as long as twenty others.
     #[test]
     #[ignore = "make simulate"]
     fn crowds() {
         let first = number("FIRST_SEED", 0);
-        survey(CROWDS.iter(), first..first + number("HISTORIES", HISTORIES).div_ceil(500), number("FAILURES", 1));
+        let seeds = first..first + number("HISTORIES", HISTORIES).div_ceil(1000);
+        for rules in [Rules::Whole, Rules::Catching] {
+            survey(rules, CROWDS.iter(), seeds.clone(), number("FAILURES", 1));
+        }
     }
 
     #[test]
     #[ignore = "make simulate"]
     fn departures() {
-        check_departures(CONTROLLERS, number("DEPARTURES", 1) as usize);
+        let most = number("DEPARTURES", 1) as usize;
+        check_departures(Rules::Whole, CONTROLLERS.iter(), most);
+        check_departures(Rules::Catching, CONTROLLERS.iter().chain(CAUGHT_ONLY), most);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
 use kube_belay::evidence::{
-    Amount, Binding, Kind, Labels, Matcher, Name, NamespaceInfo, Object, ObjectId, Owner, OwnerRef, Pod, Port,
+    Amount, Binding, Caught, Kind, Labels, Matcher, Name, NamespaceInfo, Object, ObjectId, Owner, OwnerRef, Pod, Port,
     ROLLOUT_HASH, ReplicaSet, Rollout, Route, Router, Rule, Service, ServicePort, Stack, Strategy, Time, Upstream,
     Workload,
 };
@@ -27,6 +27,9 @@ pub const SERVICE_NAMES: [Name; 2] = [Name::new_inline(SERVICES[MAIN]), Name::ne
 static APP: LazyLock<Labels> = LazyLock::new(|| [("app", "web")].into_iter().collect());
 static HASHED: LazyLock<[Labels; REVISIONS]> =
     LazyLock::new(|| REVISION_NAMES.map(|hash| [("app", WEB), (ROLLOUT_HASH, hash)].into_iter().collect()));
+static VERSIONED: LazyLock<[Labels; REVISIONS]> =
+    LazyLock::new(|| REVISION_NAMES.map(|version| [("app", WEB), ("version", version)].into_iter().collect()));
+static NODES: LazyLock<[Arc<Name>; 2]> = LazyLock::new(|| ["first", "other"].map(|name| Arc::new(name.into())));
 static PORTS: LazyLock<Arc<Vec<(Name, u16)>>> = LazyLock::new(|| Arc::new(vec![(HTTP, 8080)]));
 static POD_NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| (0..=u8::MAX).map(|it| format!("p{it}").into()).collect());
 
@@ -44,6 +47,8 @@ pub enum Key {
     Worker(usize),
     SecondIngress,
     SecondBinding,
+    /// That of the first pods.
+    Node,
 }
 
 pub fn matcher(host: &str) -> Option<Matcher> {
@@ -57,7 +62,7 @@ pub fn pod_name(pod: usize) -> Name {
 }
 
 fn number_in(name: &str) -> usize {
-    name.rsplit(['-', 'v']).next().and_then(|number| number.parse().ok()).expect("the name ends in a number")
+    name.rsplit(['-', 'v', 'p']).next().and_then(|number| number.parse().ok()).expect("the name ends in a number")
 }
 
 /// The workload that a namespace or a target group belongs to.
@@ -66,6 +71,10 @@ pub fn workload_in(name: &str) -> usize {
 }
 
 pub fn revision_named(name: &str) -> usize {
+    number_in(name)
+}
+
+pub fn pod_named(name: &str) -> usize {
     number_in(name)
 }
 
@@ -84,7 +93,7 @@ impl Cluster {
         [10, 0, self.index as u8, pod as u8].into()
     }
 
-    fn uid(&self, name: &Name) -> Name {
+    pub fn uid(&self, name: &Name) -> Name {
         name.chars().chain(['.']).chain(self.namespace.chars()).collect()
     }
 
@@ -100,11 +109,14 @@ impl Cluster {
     /// Everything that a list would return.
     pub fn keys(&self) -> Vec<Key> {
         let mut keys = vec![Key::Namespace, Key::Owner, Key::Route];
+        keys.extend(self.has_node.then_some(Key::Node));
         keys.extend((0..REVISIONS).map(Key::ReplicaSet));
         keys.extend((0..self.pods.len()).map(Key::Pod));
         keys.extend(self.services().flat_map(|it| [Key::Service(it), Key::Bridge(it)]));
         keys.extend(self.services().filter(|_| self.router != Router::TimerOnly).map(Key::Binding));
-        keys.extend((0..REVISIONS).filter(|_| self.neighbour == Neighbour::Workers).map(Key::Worker));
+        // Workers of a version that is yet to be released would be a reason to refuse the flip to it.
+        let has_workers = self.neighbour == Neighbour::Workers && self.shape != Shape::Versioned;
+        keys.extend((0..REVISIONS).filter(|_| has_workers).map(Key::Worker));
         keys.extend([Key::SecondIngress, Key::SecondBinding].into_iter().filter(|_| self.has_second_ingress()));
         keys
     }
@@ -112,7 +124,8 @@ impl Cluster {
     pub fn id(&self, key: Key) -> ObjectId {
         let (kind, name) = match key {
             Key::Namespace => (Kind::Namespace, self.namespace.clone()),
-            Key::Owner if self.shape == Shape::Rolling => (Kind::Deployment, WEB),
+            Key::Node => return ObjectId::new(Kind::Node, "", Name::clone(&NODES[0])),
+            Key::Owner if self.shape.is_deployment() => (Kind::Deployment, WEB),
             Key::Owner => (Kind::Rollout, WEB),
             Key::ReplicaSet(revision) => (Kind::ReplicaSet, REVISION_NAMES[revision].clone()),
             Key::Pod(pod) => (Kind::Pod, pod_name(pod)),
@@ -144,29 +157,39 @@ impl Cluster {
             Key::Namespace => Object::Namespace(NamespaceInfo::default()),
             Key::Owner => Object::Owner(Owner {
                 workload: Workload { uid, replicas: self.replicas, ..Workload::default() },
-                template_labels: APP.clone(),
+                template_labels: self.template().map_or_else(|| APP.clone(), |revision| self.labels(revision)),
                 strategy: self.strategy(),
             }),
             Key::ReplicaSet(revision) => Object::ReplicaSet(ReplicaSet {
-                rollout_hash: (self.shape != Shape::Rolling).then_some(name),
+                rollout_hash: (!self.shape.is_deployment()).then_some(name),
                 workload: Workload {
                     uid,
                     generation: self.generations[revision],
+                    unobserved_writes: (self.generations[revision] - self.observed[revision]) as u8,
                     replicas: self.wanted[revision],
                     ..Workload::default()
                 },
                 owner: Some(OwnerRef { kind: self.id(Key::Owner).kind, name: WEB, uid: self.uid(&WEB) }),
-                revision: revision as u64,
+                revision: self.revisions[revision],
                 held: self.holds[revision].0,
                 hold: self.holds[revision].1,
             }),
+            Key::Node if self.cordoned => Object::DrainingNode { instance: None },
+            Key::Node => Object::Node { instance: None },
+            Key::Pod(index) if self.pods[index].phase == Phase::Gone => return None,
             Key::Pod(index) => {
-                let pod = self.pods[index];
+                let pod = &self.pods[index];
+                let caught =
+                    |(owner, record)| Caught { owner: Some(owner), record: Ok(record), deleting: !pod.is_alive() };
                 Object::Pod(Pod {
                     uid: uid.as_str().into(),
                     name: name.as_str().into(),
                     labels: self.labels(pod.revision),
-                    replica_set: Some(REVISION_NAMES[pod.revision].clone().into()),
+                    replica_set: pod.caught.is_none().then(|| REVISION_NAMES[pod.revision].clone().into()),
+                    caught: pod.caught.clone().map(caught).map(Arc::new),
+                    node: self
+                        .has_node
+                        .then(|| NODES[usize::from(!self.pods_on_first_node().contains(&index))].clone()),
                     ips: [Some(self.address(index)), None],
                     named_ports: PORTS.clone(),
                     ready: pod.phase == Phase::Ready,
@@ -210,16 +233,23 @@ impl Cluster {
                 nlb: self.router == Router::Nlb,
                 role: None,
             }),
-            Key::Bridge(service) => Object::Bridge(self.bridges[service].as_ref()?.0.clone()),
+            Key::Bridge(service) => match (self.bridges[service].as_ref()?.0.clone(), self.follows[service].clone()) {
+                (slice, Some(follows)) => Object::FollowingBridge(slice, follows),
+                (slice, None) => Object::Bridge(slice),
+            },
         })
     }
 
     pub fn labels(&self, revision: usize) -> Labels {
-        if self.shape == Shape::Rolling { APP.clone() } else { HASHED[revision].clone() }
+        match self.shape {
+            Shape::Rolling => APP.clone(),
+            Shape::Versioned => VERSIONED[revision].clone(),
+            _ => HASHED[revision].clone(),
+        }
     }
 
     fn strategy(&self) -> Strategy {
-        if self.shape == Shape::Rolling {
+        if self.shape.is_deployment() {
             return Strategy::Rolling { max_unavailable: Amount::Count(0), max_surge: Amount::Count(1) };
         }
         Strategy::Rollout(Box::new(Rollout {

@@ -56,14 +56,14 @@ pub struct Replica {
 
 impl Replica {
     pub fn new(replica: usize, rules: Rules) -> Self {
-        Self::start(Process { replica, life: 0 }, rules, START, LONG_AGO)
+        Self::start(Process { replica, life: 0 }, rules, rules == Rules::Catching, START, LONG_AGO)
     }
 
-    fn start(process: Process, rules: Rules, now: Time, loaded_at: Time) -> Self {
+    fn start(process: Process, rules: Rules, catch: bool, now: Time, loaded_at: Time) -> Self {
         Self {
             process,
-            engine: (rules != Rules::NoGuard).then(|| Engine::new(settings(), now)),
-            settings: settings(),
+            engine: (rules != Rules::NoGuard).then(|| Engine::new(settings(catch), now)),
+            settings: settings(catch),
             evidence: Evidence::new(rules.timing()),
             loaded_at,
             timeout: None,
@@ -75,6 +75,10 @@ impl Replica {
             fuse: None,
             killed: LONG_AGO,
         }
+    }
+
+    pub fn catches(&self) -> bool {
+        self.settings.policy.catch
     }
 
     pub fn is_up(&self) -> bool {
@@ -117,7 +121,11 @@ impl World {
         match effect {
             Effect::Answer { review, answer } => {
                 let unproven = self.replicas[process.replica].account.is_failing(self.clock.now);
-                self.hear(review, &answer.verdict, unproven)?;
+                if self.removals.has(review) {
+                    self.hear_of_pod(review, &answer.verdict, unproven);
+                } else {
+                    self.hear(review, &answer.verdict, unproven)?;
+                }
             }
             Effect::Api { ticket, call, by } => self.call_api(process, ticket, call, by),
             Effect::Elb { job, call } => self.call_elb(process, job, call)?,
@@ -168,12 +176,20 @@ impl World {
         self.tally.kills += 1;
         self.clock.schedule(DOWNTIME, Event::Restart(process.replica));
         self.fail_reviews(process);
+        self.fail_pod_reviews(process);
+    }
+
+    /// Ends a process that has the old settings. One that is down will start with the new.
+    pub fn replace(&mut self, index: usize) {
+        if self.replicas[index].is_up() && self.replicas[index].catches() != self.catching {
+            self.kill(self.replicas[index].process);
+        }
     }
 
     pub fn restart(&mut self, index: usize) {
         let Replica { process, killed, .. } = self.replicas[index];
         let (process, now) = (Process { life: process.life + 1, ..process }, self.clock.now);
-        self.replicas[index] = Replica { killed, ..Replica::start(process, self.rules, now, now) };
+        self.replicas[index] = Replica { killed, ..Replica::start(process, self.rules, self.catching, now, now) };
         self.workloads.iter_mut().for_each(|it| it.balancer.forget_deleted_bindings(it.cluster.bound));
         self.relist(index);
         self.replicas[index].loaded_at = self.clock.now;

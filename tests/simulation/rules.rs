@@ -12,8 +12,8 @@ use crate::clock::secs;
 pub const WEBHOOK_TIMEOUT: Duration = secs(3);
 
 /// The defaults of `serve`, in enforce mode.
-pub fn settings() -> Settings {
-    let policy = Policy { mode: Mode::Enforce, ..Policy::default() };
+pub fn settings(catch: bool) -> Settings {
+    let policy = Policy { mode: Mode::Enforce, catch, ..Policy::default() };
     Settings { policy, aws_rate: Settings::AWS_RATE, aws_burst: Settings::AWS_BURST }
 }
 
@@ -29,16 +29,19 @@ pub enum Rules {
     NoSettleTime,
     /// A list says that every object last changed a day ago.
     ForgetsAtRestart,
+    /// The whole rules, with `--catch on`.
+    Catching,
 }
 
 impl Rules {
-    pub const NAMES: [(Self, &str); 6] = [
+    pub const NAMES: [(Self, &str); 7] = [
         (Self::Whole, "whole"),
         (Self::NoGuard, "no-guard"),
         (Self::LiveWeightOnly, "live-weight-only"),
         (Self::NoRevisionHistory, "no-revision-history"),
         (Self::NoSettleTime, "no-settle-time"),
         (Self::ForgetsAtRestart, "forgets-at-restart"),
+        (Self::Catching, "catching"),
     ];
 
     pub fn timing(self) -> Timing {
@@ -64,9 +67,10 @@ fn the_guard_has_the_settings_that_ship() {
         flags.find(|it| it.get_long() == Some(flag)).unwrap().get_default_values()[0].to_str().unwrap().to_owned()
     };
     let time = |flag| humantime::parse_duration(&default(flag)).unwrap();
-    let settings = settings();
+    let settings = settings(false);
     assert_eq!(default("aws-rate").parse(), Ok(settings.aws_rate));
     assert_eq!(default("aws-burst").parse(), Ok(settings.aws_burst));
     assert_eq!(time("max-hold"), settings.policy.max_hold);
+    assert_eq!(time("max-catch"), settings.policy.max_catch);
     assert_eq!(time("stale-write-window"), Rules::Whole.timing().stale_write_window);
 }

@@ -27,7 +27,8 @@ pub type Search = Result<Tally, Counterexample>;
 
 fn run(rules: Rules, flow: &Flow, choices: Choices, traced: bool) -> (World, Outcome) {
     let mut world = World::new(flow, rules, choices, traced);
-    let outcome = world.run();
+    let outcome =
+        world.run().and_then(|()| if rules == Rules::Catching { world.compare_with_no_guard(flow) } else { Ok(()) });
     (world, outcome)
 }
 
@@ -117,13 +118,13 @@ pub fn from_seeds(rules: Rules, flows: &[&'static Flow], seeds: impl Iterator<It
 }
 
 /// Every history of a flow that begins with these departures and has at most `more` after them.
-pub fn exhaustively(flow: &'static Flow, departures: &mut Vec<Choice>, more: usize) -> Search {
-    let World { clock: Clock { choices, .. }, mut tally, .. } = check(Rules::Whole, flow, Choices::given(departures))?;
+pub fn exhaustively(rules: Rules, flow: &'static Flow, departures: &mut Vec<Choice>, more: usize) -> Search {
+    let World { clock: Clock { choices, .. }, mut tally, .. } = check(rules, flow, Choices::given(departures))?;
     let after_the_last = choices.made.iter().rposition(|(choice, _)| choice.option != 0).map_or(0, |at| at + 1);
     for &(choice, options) in choices.made[after_the_last..].iter().filter(|_| more > 0) {
         for option in 1..options {
             departures.push(Choice { option, ..choice });
-            tally.add(&exhaustively(flow, departures, more - 1)?);
+            tally.add(&exhaustively(rules, flow, departures, more - 1)?);
             departures.pop();
         }
     }

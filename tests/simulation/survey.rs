@@ -23,12 +23,17 @@ struct Findings {
 }
 
 /// Stops early once `most_failures` seeds have failed, and panics at the end if any has.
-pub fn survey(flows: impl Iterator<Item = &'static Flow>, seeds: Range<u64>, most_failures: u64) -> Tally {
+pub fn survey(
+    rules: Rules,
+    flows: impl Iterator<Item = &'static Flow>,
+    seeds: Range<u64>,
+    most_failures: u64,
+) -> Tally {
     let flows: Vec<_> = flows.collect();
     let (next, findings, began) = (AtomicU64::new(seeds.start), Mutex::new(Findings::default()), Instant::now());
     let search = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < seeds.end) {
-            let result = catch_unwind(|| from_seeds(Rules::Whole, &flows, seed..=seed));
+            let result = catch_unwind(|| from_seeds(rules, &flows, seed..=seed));
             let Findings { tally, failures, first } = &mut *findings.lock();
             match result {
                 Ok(Ok(one)) => tally.add(&one),

@@ -27,7 +27,7 @@ without() {
 }
 
 echo "== A reading that is only queued counts as unreadable"
-without src/engine/review.rs '=> Progress::Late,' '=> Progress::Unreadable,' \
+without src/engine/review/inquiry.rs '=> Progress::Late,' '=> Progress::Unreadable,' \
   thirty_rolling_updates_at_once_keep_their_need BelowNeed thirty_weight_moves_at_once_lose_nothing Emptied
 
 echo "== Pods that the cache does not show as Ready may go without a check of the pod watch"
@@ -35,8 +35,12 @@ without src/policy/subject.rs '(unseen_here || unseen_elsewhere)' '(unseen_here 
   long::seeds 'Emptied|CutOff'
 
 echo "== A denial that would pass by now gets only a record, which another replica may just have written"
-without src/engine/hold.rs 'self.write(true, Some(record), review, cx)' \
+without src/engine/hold/labels.rs 'self.write(true, Some(record), review, cx)' \
   'let held = self.rejudge(cx) != Outlook::Passes; self.write(held, Some(record), review, cx)' long::seeds NotWoken
 
 echo "== A denial is answered before its label is stored"
 without src/engine/holds.rs 'hold.is_labelling_for(review)' 'hold.is_labelling_for(review) && false' long::seeds NotWoken
+
+echo "== A surplus pod may go without a check of the pod watch"
+without src/policy/scale_down.rs 'subject.table == Table::ScaleDown && subject.may_have_unseen_pods' \
+  'subject.pod.is_none() && subject.may_have_unseen_pods' long::catching BelowNeed

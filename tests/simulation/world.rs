@@ -22,6 +22,7 @@ use crate::clock::{Clock, note, secs};
 use crate::cluster::{Cluster, LONG_AGO, Neighbour};
 use crate::controller::{Controller, Cue};
 use crate::flows::{Flow, Owed};
+use crate::removals::{RemovalEvent, Removals};
 use crate::replica::{Process, Replica};
 use crate::rules::Rules;
 
@@ -41,12 +42,14 @@ pub enum Failure {
     Wedged,
     /// A controller had stopped retrying, and its ReplicaSet had no held label whose removal would wake it.
     NotWoken,
-    /// A bridge or a label was still there long after the last write and the last fault.
+    /// A bridge, a label or a caught pod was still there long after the last write and the last fault.
     LeftBehind,
     /// A review outlasted the webhook's timeout.
     Unanswered,
     /// A replica called ELBv2 more often than its rate and burst allow.
     OverQuota,
+    /// The release ended otherwise than with no guard, or the guard took a pod that would have stayed.
+    Worse,
 }
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -60,6 +63,7 @@ pub enum Event {
         from: Process,
         call: ApiCall,
         ticket: Option<Ticket>,
+        sent: Time,
         by: Time,
         outlives_caller: bool,
     },
@@ -74,6 +78,16 @@ pub enum Event {
     },
     Input(Process, Input),
     Restart(usize),
+    /// A replica is restarted with new flags.
+    Replace(usize),
+    Removal(RemovalEvent),
+}
+
+impl Event {
+    /// Whether it is the cluster's or a load balancer's, and not the guard's.
+    pub fn is_the_worlds(&self) -> bool {
+        matches!(self, Self::App(..) | Self::Removal(_))
+    }
 }
 
 /// What happened, so that a run can show that it was not vacuous.
@@ -93,6 +107,20 @@ pub struct Tally {
     pub aws_calls: u64,
     /// Histories that broke a promise in a case that docs/limits.md leaves out of it.
     pub excused: u64,
+    /// Those of them in which that case was a pod's removal that no replica judged.
+    pub unjudged: u64,
+    /// Those of them that lose nothing with no guard.
+    pub lost_only_with_guard: u64,
+    pub catches: u64,
+    pub releases: u64,
+    /// DELETEs that were repeated after a catch.
+    pub repeats: u64,
+    /// DELETEs and evictions whose first answer was 500 or 429.
+    pub pods_delayed: u64,
+    /// Times that the ReplicaSet controller deleted a caught pod, and then stood still.
+    pub stalls: u64,
+    pub turn_offs: u64,
+    pub following_bridges: u64,
 }
 
 impl Tally {
@@ -107,16 +135,28 @@ impl Tally {
         self.kills += other.kills;
         self.aws_calls += other.aws_calls;
         self.excused += other.excused;
+        self.unjudged += other.unjudged;
+        self.catches += other.catches;
+        self.releases += other.releases;
+        self.repeats += other.repeats;
+        self.pods_delayed += other.pods_delayed;
+        self.stalls += other.stalls;
+        self.turn_offs += other.turn_offs;
+        self.following_bridges += other.following_bridges;
+        self.lost_only_with_guard += other.lost_only_with_guard;
     }
 }
 
 pub struct World {
     pub clock: Clock,
     pub rules: Rules,
+    /// What `--catch` is for a replica that starts now.
+    pub catching: bool,
     pub owed: Owed,
     pub workloads: Vec<Workload>,
     pub controllers: Vec<Controller>,
     pub replicas: [Replica; 2],
+    pub removals: Removals,
     pub lease: Lease,
     pub aws: Aws,
     pub tally: Tally,
@@ -127,17 +167,23 @@ impl World {
         let router = choices.pick(Site::Router, &[Router::Alb, Router::Nlb, Router::TimerOnly]);
         let pods = choices.pick(Site::Replicas, &[2, 1, 3]);
         let neighbour = choices.pick(Site::Neighbour, &[Neighbour::None, Neighbour::Workers, Neighbour::SecondIngress]);
+        let paced =
+            rules == Rules::Catching && flow.shape.is_deployment() && choices.pick(Site::Newest, &[true, false]);
         let cluster = |index| Cluster {
             selectors: [(0, LONG_AGO), (flow.side, LONG_AGO)],
+            revisions: if paced { [1, 2, 0] } else { [0, 1, 2] },
+            has_node: rules == Rules::Catching && flow.workloads == 1,
             ..Cluster::new(index, flow.shape, router, pods, neighbour)
         };
         let mut world = Self {
             clock: Clock::new(choices, traced),
             rules,
+            catching: rules == Rules::Catching,
             owed: flow.owed,
             workloads: (0..flow.workloads).map(cluster).map(Workload::new).collect(),
             controllers: Vec::new(),
             replicas: [0, 1].map(|index| Replica::new(index, rules)),
+            removals: Removals::default(),
             lease: Lease::default(),
             aws: Aws::default(),
             tally: Tally { histories: 1, ..Tally::default() },
@@ -157,9 +203,9 @@ impl World {
 
     pub fn app(&mut self, index: usize) -> App<'_> {
         let alone = self.workloads.len() == 1;
-        let Workload { cluster, balancer, excused, .. } = &mut self.workloads[index];
-        let Self { clock, replicas, tally, rules, .. } = self;
-        App { clock, cluster, balancer, excused, replicas, tally, rules: *rules, alone }
+        let Workload { cluster, balancer, workers, excused, lost, .. } = &mut self.workloads[index];
+        let Self { clock, replicas, tally, rules, owed, .. } = self;
+        App { clock, cluster, balancer, workers, excused, lost, replicas, tally, rules: *rules, owed: *owed, alone }
     }
 
     /// Runs the controllers to their end, and then lets everything that is under way land.
@@ -168,18 +214,26 @@ impl World {
             self.step()?;
         }
         let (ended, in_good_order) = (self.clock.now, self.owed >= Owed::Progress);
-        let left_behind = |world: &Self| in_good_order && world.workloads.iter().any(|it| it.cluster.has_leftovers());
-        while self.clock.unsettled > 0 || left_behind(self) {
-            if self.clock.now > self.clock.calm_from.max(ended) + if in_good_order { PATIENCE } else { secs(30) } {
+        while self.clock.unsettled > 0 || self.has_leftovers() {
+            let patience = if in_good_order || self.has_leftovers() { PATIENCE } else { secs(30) };
+            if self.clock.now > self.clock.calm_from.max(ended) + patience {
                 break;
             }
             self.step()?;
         }
-        if left_behind(self) {
-            note!(self, "STUCK: a bridge or a label is still there");
+        if self.has_leftovers() {
+            note!(self, "STUCK: a bridge, a label or a caught pod is still there");
             return Err(Failure::LeftBehind);
         }
-        Ok(())
+        self.workloads.iter().find_map(|it| it.lost).filter(|_| self.rules == Rules::NoGuard).map_or(Ok(()), Err)
+    }
+
+    /// After a reckless writer, only a caught pod that no request can reach is sure to be owed its end.
+    fn has_leftovers(&mut self) -> bool {
+        (0..self.workloads.len()).any(|index| match self.owed {
+            Owed::Safety => self.app(index).has_idle_caught_pod(),
+            Owed::Progress | Owed::Need => self.workloads[index].cluster.has_leftovers(),
+        })
     }
 
     /// Runs the next event, or the next timeout of an engine.
@@ -199,9 +253,9 @@ impl World {
             }
             Event::Controller(index, cue) => self.cue(index, cue)?,
             Event::WatchCatchesUp(process, kind) => self.catch_up(process, kind),
-            Event::ApiCall { from, call, ticket, by, outlives_caller } => {
+            Event::ApiCall { from, call, ticket, sent, by, outlives_caller } => {
                 if outlives_caller || self.is_running(from) {
-                    self.serve_api(from, call, ticket, by)?;
+                    self.serve_api(from, call, ticket, sent, by)?;
                 }
             }
             Event::ApiReply(process, ticket, result) => self.tell(process, Input::Api { ticket, result })?,
@@ -209,6 +263,8 @@ impl World {
             Event::ElbCall { from, job, call, way_back } => self.serve_elb(from, job, &call, way_back),
             Event::Input(process, input) => self.tell(process, input)?,
             Event::Restart(index) => self.restart(index),
+            Event::Replace(index) => self.replace(index),
+            Event::Removal(event) => self.handle_removal(event)?,
         }
         for index in 0..self.replicas.len() {
             if std::mem::take(&mut self.replicas[index].changed) {

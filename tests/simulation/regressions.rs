@@ -1,0 +1,81 @@
+//! Histories in which a search has found a fault. Each checks that it still takes the turn that mattered.
+
+use crate::search::History;
+
+fn check(history: &str, turn: &str) -> String {
+    let history: History = history.parse().unwrap();
+    let trace = history.trace().join("\n");
+    assert_eq!(history.outcome(), Ok(()), "{trace}");
+    assert!(trace.contains(turn), "the history has changed:\n{trace}");
+    trace
+}
+
+#[test]
+fn a_bridge_that_is_built_as_another_is_removed_does_not_vouch_for_its_pods() {
+    check("whole canary-abort api-write.2=1 target-write.3=1 rule-write.1=3", "is to be Slow");
+}
+
+#[test]
+fn a_slice_watch_that_is_behind_a_rollback_does_not_hide_a_deregistration() {
+    for watch in [6, 10] {
+        let history = format!("whole blue-green-rollback watch.{watch}=3 target-write.1=2");
+        check(&history, "the EndpointSlice watch of replica A is silent");
+    }
+}
+
+#[test]
+fn a_probe_that_times_out_leaves_time_for_the_held_label() {
+    check("catching dynamic-stable-scale api-write.0=4 api-write.7=4 kill.16=1 fuse.0=1", "replica B is killed");
+}
+
+#[test]
+fn pods_are_caught_though_their_replica_set_has_grown_again() {
+    check("catching dynamic-abort pause.0=5", "delete [v0-p0]: catch");
+}
+
+#[test]
+fn a_replica_that_never_saw_the_surplus_keeps_the_pod() {
+    check(
+        "catching dynamic-abort pod-request.0=2 kill.5=1 replica.6=1 replica.8=1",
+        "delete [v0-p0]: catch (evidence-unavailable), says replica A",
+    );
+}
+
+#[test]
+fn a_service_watch_that_is_behind_does_not_make_a_surplus_pod_unguarded() {
+    let history = "catching blue-green-rollback router.0=2 replicas.0=2 watch.9=3 data-plane.1=2 replica.7=1";
+    check(history, "delete [v1-p5]: catch (evidence-unavailable), says replica B");
+}
+
+#[test]
+fn a_pod_watch_that_is_behind_does_not_let_a_surplus_pod_go_below_the_need() {
+    check(
+        "catching rolling-update newest.0=1 watch.2=3",
+        "delete [v0-p1]: catch (evidence-unavailable), says replica A",
+    );
+}
+
+#[test]
+fn a_pod_that_is_caught_for_an_eviction_outlasts_its_replica_sets_delete() {
+    let history = "catching drain-in-canary router.0=2 replicas.0=1 pod-request.0=1 data-plane.0=2 pause.1=1 \
+                   watch.17=2 replica.5=1 repeat.0=1";
+    check(history, "delete [v0-p0]: catch (no-replacement)");
+}
+
+#[test]
+fn a_service_watch_that_is_behind_a_following_bridge_does_not_hurry_the_update() {
+    check("catching versioned-selector watch.2=3 replica.1=1 kill.4=1", "scale v0 to 1: hold (evidence-unavailable)");
+}
+
+#[test]
+fn a_release_does_not_rely_on_pods_whose_scale_down_is_about_to_be_stored() {
+    let trace = check("catching both-to-zero newest.0=1 replica.0=1 store.0=1", "scale v0 to 0: catch (last-pods)");
+    let before = trace.split("delete [v1-").next().unwrap();
+    assert!(!before.contains("releases [v0-"), "{trace}");
+}
+
+#[test]
+fn a_route_change_may_rely_on_the_pods_of_a_replica_set_that_has_grown_again() {
+    let history = "catching dynamic-abort router.0=2 store.3=2 retry.0=1 store.4=2 retry.1=1";
+    check(history, "delete [v0-p0]: catch (evidence-unavailable)");
+}
