@@ -18,8 +18,8 @@ use crate::world::{Event, Failure, Outcome, Tally};
 /// Why the rules make no promise for a Service at present.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Excuse {
-    /// A write was let through with a warning or while AWS was failing, or a stale deregistration has landed that a
-    /// restart hid from the guard.
+    /// A write was let through with a warning or while AWS was failing, a pod's removal has raced another write, or a
+    /// stale deregistration has landed that a restart hid from the guard.
     Limit,
     /// One of its pods was to be caught or was evicted, and the request met a replica that was down or had catching off.
     Unjudged,
@@ -196,8 +196,9 @@ impl App<'_> {
         }
         // Its verdict may have relied on a pod that has gone unjudged since.
         let inherited = (judged < self.cluster.unjudged_at).then_some(Excuse::Unjudged);
-        self.cluster.unjudged_at =
-            if excuse == Some(Excuse::Unjudged) { self.clock.now } else { self.cluster.unjudged_at };
+        if excuse == Some(Excuse::Unjudged) {
+            self.cluster.unjudged_at = self.clock.now;
+        }
         let excuse = excuse.or(inherited);
         for service in self.cluster.services() {
             if !evicted && self.cluster.wanted[revision] == 0 && self.is_cut_off(service, pod) {
