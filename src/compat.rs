@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::clock::now;
 use crate::cluster::lease::Ledger;
 use crate::cluster::{Api, Error};
-use crate::elb::{Reader, Source};
+use crate::elb::{Priority, Reader, Source};
 use crate::engine::with_reservation;
 use crate::evidence::{Evidence, Kind, Labels, Name, Read, Reservation};
 
@@ -64,7 +64,7 @@ impl Reader {
     /// Has something read again if the last attempt was `every` ago.
     #[deprecated = "`engine::Engine` chooses what to read next"]
     pub fn warm(&self, read: &Read, source: &Source, every: Duration) {
-        self.ask(|readings| readings.warm(read, source, every, now()));
+        self.ask(|readings| readings.warm(read, source, Priority::Hot, every, now()));
     }
 
     /// Has the stalest reading taken, if the sweep's share of the rate allows.

@@ -61,6 +61,7 @@ pub(super) fn route(document: &Document<'_>) -> Route {
         settings: meta.settings(),
         parent,
         placement: parents().map(|(namespace, name)| (format!("the parent {namespace}/{name}"), "")).collect(),
+        version: meta.version(),
     }
 }
 

@@ -15,6 +15,7 @@ mod document;
 pub mod events;
 mod flagger;
 mod gateway;
+pub(crate) mod history;
 pub mod hold;
 mod ingress;
 mod istio;
@@ -101,7 +102,15 @@ where
     Ok(parsed(kind, &document.metadata, convert(&document)))
 }
 
-fn parsed(kind: Kind, meta: &Meta<'_>, object: Option<Object>) -> Parsed {
+fn parsed(kind: Kind, meta: &Meta<'_>, mut object: Option<Object>) -> Parsed {
+    match &mut object {
+        Some(Object::Route(route)) => route.version = meta.version(),
+        Some(Object::Service(service)) => {
+            service.version = meta.version();
+            service.route.iter_mut().for_each(|route| route.version = meta.version());
+        }
+        _ => {}
+    }
     let has_history = matches!(object, Some(Object::Route(_) | Object::Service(_) | Object::Subsets(_)));
     let changed = has_history.then(|| meta.last_change()).flatten();
     Parsed { id: meta.id(kind), version: meta.version(), changed, object }

@@ -37,6 +37,7 @@ pub(super) fn parse(document: &Document<'_>) -> Service {
             .collect(),
         node_local: spec["externalTrafficPolicy"] == "Local",
         managed_by: annotations.get(MANAGED_BY).cloned(),
+        version: meta.version(),
         ports,
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Report;
 use super::context::{Context, NEVER};
+use super::readings::{Purpose, Want};
 use crate::evidence::{Evidence, Kind, Mode, Name, ObjectId, Time};
 use crate::policy::{Action, Change, Reason, Verdict, still_waiting};
 
@@ -101,7 +102,8 @@ impl Audit {
             let limit = wait.since + if partial { cx.policy.max_hold } else { LONGEST_WAIT };
             if let Some(reads) = still_waiting(&wait.verdict, wait.since, cx.evidence(), now).filter(|_| now < limit) {
                 // Nothing says when such a wait will end, and its length is the point, so it is looked at often.
-                wait.look_at = cx.warm(&reads, lasted / 30).min(now + super::LOOK_GAP);
+                wait.look_at =
+                    cx.warm(&reads, Want::poll(Purpose::Denial, wait.since), lasted / 30).min(now + super::LOOK_GAP);
                 return true;
             }
             wait.add_to(entries, now);

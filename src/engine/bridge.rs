@@ -10,6 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::context::{Asker, Context, NEVER};
+use super::readings::{Purpose, Want};
+use super::round::Round;
 use super::{ApiCall, ApiError, ApiReply, Flip, LOOK_GAP, Report};
 use crate::evidence::{Backend, Bridge, BridgedPod, Kind, Namespace, ObjectId, Time};
 use crate::policy::{BridgeState, bridge_state, newcomers};
@@ -48,16 +50,16 @@ enum Event {
 
 /// By Service.
 #[derive(Default)]
-pub(super) struct Bridges(BTreeMap<ObjectId, State>);
+pub(super) struct Bridges(BTreeMap<ObjectId, (State, Round)>);
 
 impl Bridges {
     pub(super) fn due(&self) -> Time {
-        self.0.values().map(State::due).fold(NEVER, Time::min)
+        self.0.values().map(|(state, _)| state.due()).fold(NEVER, Time::min)
     }
 
     pub(super) fn replied(&mut self, service: &ObjectId, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
-        if let Some(state) = self.0.get_mut(service) {
-            *state = state.step(service, Event::Replied(result), cx);
+        if let Some((state, round)) = self.0.get_mut(service) {
+            *state = state.step(service, Event::Replied(result), round, cx);
         }
     }
 
@@ -66,12 +68,12 @@ impl Bridges {
         for (name, namespace) in cx.evidence().namespaces().take_while(|_| changed) {
             for (_, slice) in namespace.bridges() {
                 let service = ObjectId::new(Kind::Service, name.clone(), slice.service.clone());
-                self.0.entry(service).or_insert(State::Standing { look_at: cx.now });
+                self.0.entry(service).or_insert((State::Standing { look_at: cx.now }, Round::default()));
             }
         }
-        self.0.retain(|service, state| {
+        self.0.retain(|service, (state, round)| {
             if changed || state.due() <= cx.now {
-                *state = state.step(service, Event::Look, cx);
+                *state = state.step(service, Event::Look, round, cx);
             }
             *state != State::Gone
         });
@@ -86,17 +88,17 @@ impl State {
         }
     }
 
-    fn step(self, service: &ObjectId, event: Event, cx: &mut Context<'_>) -> Self {
+    fn step(self, service: &ObjectId, event: Event, round: &mut Round, cx: &mut Context<'_>) -> Self {
         match (self, event) {
             (Self::Resting { until }, Event::Look) if cx.now < until => self,
-            (Self::Standing { .. } | Self::Resting { .. }, Event::Look) => match Plan::new(service, cx) {
+            (Self::Standing { .. } | Self::Resting { .. }, Event::Look) => match Plan::new(service, round, cx) {
                 None => Self::Gone,
                 Some(plan) => plan.confirm(service, cx).unwrap_or_else(|| plan.carry_out(service, cx)),
             },
             (Self::Confirming { calls, failed }, Event::Replied(result)) => {
                 match (calls - 1, result.inspect_err(|error| complain(error, cx)).is_err() || failed) {
                     (0, true) => Self::Resting { until: cx.now + REST_AFTER_FAILURE },
-                    (0, false) => Plan::new(service, cx).map_or(Self::Gone, |plan| plan.carry_out(service, cx)),
+                    (0, false) => Plan::new(service, round, cx).map_or(Self::Gone, |plan| plan.carry_out(service, cx)),
                     (calls, failed) => Self::Confirming { calls, failed },
                 }
             }
@@ -145,14 +147,17 @@ struct Edit<'a> {
 
 impl<'a> Plan<'a> {
     /// Also keeps the readings coming that will show when the bridge can go. Absent if it has gone.
-    fn new(service: &ObjectId, cx: &mut Context<'a>) -> Option<Self> {
+    fn new(service: &ObjectId, round: &mut Round, cx: &mut Context<'a>) -> Option<Self> {
         let namespace = cx.evidence().namespace(&service.namespace)?;
         let slices = || namespace.bridges_of(&service.name);
         let age = cx.now.since(slices().map(|(_, slice)| slice.flipped).max()?);
         let (state, mut look_at) = (bridge_state(service, cx.evidence(), cx.now), cx.in_a_while(age));
         let finished = state == BridgeState::Finished;
         if let BridgeState::Needed { reads, trouble } = state {
-            look_at = look_at.min(cx.warm(&reads, (age / 30).min(Duration::from_secs(10))));
+            let poll = Want::poll(Purpose::Bridge, cx.now - age);
+            look_at = look_at.min(cx.warm(&reads, poll, (age / 30).min(Duration::from_secs(10))));
+            let lacking: Vec<_> = reads.into_iter().filter(|read| !cx.evidence().has_fresh(read, cx.now)).collect();
+            round.go_on(&lacking, cx);
             trouble
                 .into_iter()
                 .for_each(|trouble| cx.report(Report::BridgeTrouble { service: service.clone(), trouble }));

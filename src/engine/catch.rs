@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use super::context::{Asker, Context, NEVER};
 use super::outlook::{Awaited, Judged};
-use super::refresh::watch_denial;
+use super::readings::{Purpose, Want};
+use super::refresh::{could_clear, watch_denial};
 use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
 use crate::evidence::{CatchCause, CatchRecord, Evidence, Name, ObjectId, Pod, PodUid, Time};
 use crate::policy::{Action, Change, Need, Policy, Verdict, Waiver, Write};
@@ -114,6 +115,11 @@ fn key_of(id: &ObjectId, pod: &Pod) -> ObjectId {
 impl Catches {
     pub(super) fn due(&self) -> Time {
         self.0.values().map(Group::due).fold(NEVER, Time::min)
+    }
+
+    /// How many owners have caught pods.
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub(super) fn status(&self, policy: &Policy, evidence: &Evidence) -> Vec<CaughtStatus> {
@@ -243,8 +249,10 @@ impl Group {
                 None => continue,
             };
             let change = Change::new(id.clone(), pod.uid.to_string().into(), Write::Release);
+            let poll = Want::poll(Purpose::Denial, record.since);
+            let polled = earlier.get(&pod.uid).map(|verdict| could_clear(verdict, cx)).unwrap_or_default();
             let Judged { verdict, undecided, unchecked } =
-                self.awaited.judge(Change { denied_since: Some(record.since), ..change }, cx);
+                self.awaited.judge(Change { denied_since: Some(record.since), ..change }, (poll, &polled), cx);
             let (age, deadline) = (now.since(record.since), record.since + cx.policy.max_catch);
             if verdict.action <= Action::Warn && !undecided {
                 // A budget that never permits it must not keep the pod for ever.
@@ -258,10 +266,10 @@ impl Group {
             }
             let verdict = earlier.remove(&pod.uid).filter(|_| undecided).unwrap_or(verdict);
             let ends = [verdict.expected_end(), Some(deadline)].into_iter().flatten().filter(|end| now < *end);
-            look_at = ends.fold(look_at, Time::min).min(cx.in_a_while(age)).min(watch_denial(&verdict, age, cx));
+            look_at = ends.fold(look_at, Time::min).min(cx.in_a_while(age)).min(watch_denial(&verdict, poll, age, cx));
             self.verdicts.insert(pod.uid.clone(), verdict);
         }
-        self.awaited.end_look();
+        self.awaited.end_look(cx);
         self.looked = now;
         (going, look_at)
     }

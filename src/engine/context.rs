@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::probes::Probes;
-use super::{ApiCall, ApiError, Effect, Priority, Readings, Report, ReviewId, Source, Status, Ticket, View};
+use super::readings::Want;
+use super::{ApiCall, ApiError, Effect, Readings, Report, ReviewId, Source, Status, Ticket, View};
 use crate::evidence::{Evidence, ObjectId, PodUid, Read, Time};
 use crate::policy::{Need, Policy};
 
@@ -24,6 +25,7 @@ pub(super) enum Asker {
     /// By its Service.
     Bridge(ObjectId),
     Reservation,
+    History,
     /// A review that catches pods, or tests whether it could.
     Catching(ReviewId),
     /// An owner's caught pods, with the one that the call releases.
@@ -86,16 +88,16 @@ impl<'a> Context<'a> {
     }
 
     /// Asks for a reading sent no earlier than `since`. A group that no binding names cannot be read.
-    pub(super) fn urge(&mut self, read: &Read, priority: Priority, since: Time) -> Status {
+    pub(super) fn urge(&mut self, read: &Read, want: impl Into<Want>, since: Time) -> Status {
         let source = Source::of(read, self.evidence());
-        source.map_or(Status::Failed, |source| self.readings.urge(read, &source, priority, since, self.now))
+        source.map_or(Status::Failed, |source| self.readings.urge(read, &source, want, since, self.now))
     }
 
     /// Has each read again if its last attempt was `every` ago. Returns when to ask again: what is not kept warm cools.
-    pub(super) fn warm<'r>(&mut self, reads: impl IntoIterator<Item = &'r Read>, every: Duration) -> Time {
+    pub(super) fn warm<'r>(&mut self, reads: impl IntoIterator<Item = &'r Read>, want: Want, every: Duration) -> Time {
         let evidence = self.evidence();
         let sourced = reads.into_iter().filter_map(|read| Some((read, Source::of(read, evidence)?)));
-        sourced.map(|(read, source)| self.readings.warm(read, &source, every, self.now)).fold(NEVER, Time::min)
+        sourced.map(|(read, source)| self.readings.warm(read, &source, want, every, self.now)).fold(NEVER, Time::min)
     }
 
     /// When to look again at something of this age, in case the mere passing of time has changed its verdict.

@@ -1,12 +1,13 @@
 //! What the engine asks of its driver.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Asker;
 use super::{ApiError, ElbCall, JobId, ReviewId};
 use crate::evidence::{
-    Bridge, BridgedPod, CatchCause, Fact, Follows, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod, Reservation,
-    Service, ServicePort, Time,
+    Bridge, BridgedPod, CatchCause, Fact, Follows, History, HoldRecord, Kind, Labels, Mode, Name, ObjectId, Pod,
+    Reservation, Service, ServicePort, Time,
 };
 use crate::policy::{Catch, Change, Need, Reason, Trouble, Verdict};
 
@@ -66,6 +67,9 @@ pub enum ApiCall {
     ReadLease,
     /// Replace what the Lease lists. It fails with 409 if the Lease has changed since the latest `ReadLease`.
     WriteLease(Vec<Reservation>),
+    ReadHistory,
+    /// It fails with 409 if the stored history has changed since the latest `ReadHistory`.
+    WriteHistory(Arc<History>),
     /// Have the Service's bridge list these pods too, and rest on this flip.
     BuildBridge(Box<Flip>),
     /// The same, with new slices that record what they follow.
@@ -156,6 +160,8 @@ pub enum Report {
         pod: ObjectId,
         why: Name,
     },
+    /// The stored history cannot be read or written. Each cause is reported once.
+    HistoryTrouble(Name),
     Failed {
         what: &'static str,
         error: ApiError,

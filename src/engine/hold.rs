@@ -31,6 +31,8 @@ const ABANDONED: Duration = Duration::from_secs(90);
 /// Past this many reviews of one write in a second, the rest of that second's make no call to the API server. No
 /// controller's backoff comes near it.
 const REVIEWS_A_SECOND: u32 = 16;
+/// For how long a hold that another replica has made is left to that one, while calls to ELBv2 are short.
+const STANDBY: Duration = Duration::from_secs(120);
 const SECOND: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for a write to show in the cache, and before a failed one is made again.
@@ -111,6 +113,7 @@ pub(super) struct Hold {
     /// Wake-ups lead to further denials while replicas disagree, so each waits longer than the one before.
     releases: u32,
     rest_until: Time,
+    standby_until: Time,
     awaited: Awaited,
 }
 
@@ -137,15 +140,19 @@ impl Hold {
             reviews: (Time::default(), 0),
             releases: 0,
             rest_until: Time::default(),
+            standby_until: Time::default(),
             awaited: Awaited::default(),
         }
     }
 
     /// Labels without a record that fits make a hold whose only step is to take them off.
-    pub(super) fn found(id: &ObjectId, replica_set: &ReplicaSet, now: Time) -> Self {
+    pub(super) fn found(id: &ObjectId, replica_set: &ReplicaSet, cx: &Context<'_>) -> Self {
         let from = replica_set.workload.replicas;
-        let (to, since) = record_of(replica_set).map_or((from, now), |record| (record.to, record.since));
-        Self::new(Change::new(id.clone(), replica_set.workload.uid.clone(), Write::Scale { from, to }), since)
+        let (to, since) = record_of(replica_set).map_or((from, cx.now), |record| (record.to, record.since));
+        let change = Change::new(id.clone(), replica_set.workload.uid.clone(), Write::Scale { from, to });
+        // One that is older than this process may be its predecessor's.
+        let standby_until = if Some(since) > cx.cache.loaded_at { since + STANDBY } else { Time::default() };
+        Self { standby_until, ..Self::new(change, since) }
     }
 
     pub(super) fn due(&self) -> Time {
@@ -185,7 +192,7 @@ impl Hold {
         self.labelled.take().is_some_and(|at| now < at + WRITE_TIMEOUT)
     }
 
-    fn is_active(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         match self.state {
             State::Retried { denied } => denied,
             State::Writing { held, .. } | State::CatchingUp { held, .. } => held,

@@ -20,6 +20,10 @@ impl Holds {
         self.all.values().map(Hold::due).fold(NEVER, Time::min)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.all.values().filter(|hold| hold.is_active()).count()
+    }
+
     pub(super) fn active(&self) -> Vec<HoldStatus> {
         self.all.values().filter_map(Hold::status).collect()
     }
@@ -100,7 +104,7 @@ impl Holds {
         // Other replicas and earlier processes leave their holds on the ReplicaSets.
         for (id, replica_set) in cx.evidence().held() {
             if !self.all.contains_key(id) {
-                let mut hold = Hold::found(id, replica_set, cx.now);
+                let mut hold = Hold::found(id, replica_set, cx);
                 hold.step(Event::Look, cx);
                 self.all.insert(id.clone(), hold);
             }

@@ -1,9 +1,10 @@
 //! What the engine is told.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ElbError, ElbReply, JobId, Ticket};
-use crate::evidence::{Evidence, Name, ObjectId, Read, Reservation, Time};
+use crate::evidence::{Evidence, History, Name, ObjectId, Read, Reservation, Time};
 use crate::policy::{CannotCatch, Change};
 
 /// The driver's own name for a review. No two in flight may share one.
@@ -58,6 +59,8 @@ pub enum ApiReply {
     },
     /// What the Lease lists. A Lease that does not exist lists nothing.
     Lease(Vec<Reservation>),
+    /// What is stored, which is nothing where it cannot be used, and then why not.
+    History(Arc<History>, Option<Name>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

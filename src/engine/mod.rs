@@ -21,6 +21,7 @@ mod catch;
 mod context;
 mod effect;
 mod evictions;
+mod history;
 mod hold;
 mod holds;
 mod input;
@@ -31,6 +32,7 @@ mod readings;
 mod refresh;
 mod reservation;
 mod review;
+mod round;
 #[cfg(test)]
 mod tests;
 
@@ -46,11 +48,13 @@ pub use self::catch::CaughtStatus;
 pub(crate) use self::catch::unreadable;
 use self::context::{Asker, Context, NEVER, Outbox};
 pub use self::effect::{Answer, ApiCall, Effect, Flip, Report, Ticket};
+use self::history::StoredHistory;
 pub use self::hold::HoldStatus;
 use self::holds::Holds;
 pub use self::input::{ApiError, ApiReply, Input, ReviewId, View};
 use self::probes::Probes;
 pub use self::readings::{ElbCall, ElbError, ElbReply, JobId, Listener, Operation, Priority, Source, Status};
+use self::readings::{Purpose, Want};
 pub(crate) use self::readings::{Rates, Readings};
 use self::refresh::Refresh;
 use self::reservation::Reservations;
@@ -87,6 +91,7 @@ pub struct Engine {
     bridges: Bridges,
     catches: Catches,
     probes: Probes,
+    history: StoredHistory,
     audit: Audit,
     refresh: Refresh,
     readings: Readings,
@@ -109,6 +114,7 @@ impl Engine {
             bridges: Bridges::default(),
             catches: Catches::default(),
             probes: Probes::default(),
+            history: StoredHistory::new(now),
             audit: Audit::default(),
             refresh: Refresh::default(),
             readings: Readings::new(Rates { rate: settings.aws_rate, burst: settings.aws_burst }, now),
@@ -138,8 +144,14 @@ impl Engine {
         let mut due = self.reviews.values().map(Review::due).fold(self.reservations.due(), Time::min);
         due = due.min(self.readings.due());
         if self.loaded {
-            let upkeep =
-                [self.holds.due(), self.bridges.due(), self.catches.due(), self.audit.due(), self.refresh.due()];
+            let upkeep = [
+                self.holds.due(),
+                self.bridges.due(),
+                self.catches.due(),
+                self.history.due(),
+                self.audit.due(),
+                self.refresh.due(),
+            ];
             due = upkeep.into_iter().fold(due.min(self.look_at).min(self.forget_at), Time::min);
         }
         (due < NEVER).then_some(due)
@@ -181,7 +193,9 @@ impl Engine {
             }
             Input::Admitted { object, uid } => self.holds.admitted(&object, &uid, cx),
             Input::CacheChanged => changed = true,
-            Input::Draining(reads) => drop(cx.warm(&reads, Duration::ZERO)),
+            Input::Draining(reads) => {
+                drop(cx.warm(&reads, Want::poll(Purpose::Drain, Time::default()), Duration::ZERO))
+            }
             Input::Api { ticket: Ticket(asker), result } => match asker {
                 Asker::Review(id, need) => {
                     self.reviews.get_mut(&id).into_iter().for_each(|review| review.replied(&need, &result, now));
@@ -193,11 +207,13 @@ impl Engine {
                 Asker::Bridge(service) => self.bridges.replied(&service, result, cx),
                 Asker::Catching(id) => self.reviews.get_mut(&id).into_iter().for_each(|it| it.caught(&result, now)),
                 Asker::Catch { owner, pod } => self.catches.replied(&owner, pod, result, cx),
+                Asker::History => changed = self.history.replied(result, cx),
                 Asker::Reservation => self.reservations.replied(result, cx),
             },
             Input::Elb { job, result } => {
                 for fact in cx.readings.replied(job, result, now) {
-                    cx.outbox.push(Effect::Learn(fact));
+                    let recalled = self.history.to_check_against(&fact, now);
+                    [fact].into_iter().chain(recalled).for_each(|fact| cx.outbox.push(Effect::Learn(fact)));
                     changed = true;
                 }
                 self.reviews.values_mut().filter(|_| changed).for_each(|review| review.reading_ended(now));
@@ -238,6 +254,7 @@ impl Engine {
             self.holds.advance(changed, cx);
             self.bridges.advance(changed, cx);
             self.catches.advance(changed, cx);
+            self.history.advance(changed, self.holds.len() + self.catches.len(), cx);
             self.audit.advance(changed, cx);
             self.refresh.advance(changed, cx);
             if self.forget_at <= now {

@@ -2,6 +2,8 @@
 
 use super::context::Context;
 use super::judging::{Judging, Progress, judge};
+use super::readings::Want;
+use super::round::Round;
 use super::{Priority, Status};
 use crate::evidence::Read;
 use crate::policy::{Change, Need, Verdict, Waiver};
@@ -20,21 +22,25 @@ pub(super) struct Awaited {
     now: Vec<Read>,
     /// Once one of them has come the rest are urgent, or in a long queue it would be stale before they came.
     priority: Priority,
+    round: Round,
 }
 
 impl Default for Awaited {
     fn default() -> Self {
-        Self { before: Vec::new(), now: Vec::new(), priority: Priority::Held }
+        Self { before: Vec::new(), now: Vec::new(), priority: Priority::Held, round: Round::default() }
     }
 }
 
 impl Awaited {
     /// Judges it as a dry run, and asks for the readings that it lacks. `end_look` must follow the last of one look.
-    pub(super) fn judge(&mut self, change: Change, cx: &mut Context<'_>) -> Judged {
+    /// The readings that are being `polled` anyway keep their place as polls.
+    pub(super) fn judge(&mut self, change: Change, (poll, polled): (Want, &[Read]), cx: &mut Context<'_>) -> Judged {
         let mut judging = Judging::new(Change { dry_run: true, checked: true, ..change });
         let (policy, cache, now) = (cx.policy, cx.cache, cx.now);
+        let is_polled = |read: &Read| poll.is_standby() || (self.priority == Priority::Held && polled.contains(read));
+        let want = |read: &Read| if is_polled(read) { poll } else { self.priority.into() };
         let verdict = judging.run(policy, cache, now, |need, _| match need {
-            Need::Read { read, since } => match cx.urge(read, self.priority, *since) {
+            Need::Read { read, since } => match cx.urge(read, want(read), *since) {
                 Status::Done => Progress::Met,
                 Status::Pending => Progress::Pending,
                 Status::Retrying | Status::Failed => Progress::Unreadable,
@@ -57,7 +63,8 @@ impl Awaited {
         Judged { verdict, undecided, unchecked }
     }
 
-    pub(super) fn end_look(&mut self) {
+    pub(super) fn end_look(&mut self, cx: &mut Context<'_>) {
+        self.round.go_on(&self.now, cx);
         if self.now.is_empty() {
             self.priority = Priority::Held;
         } else if self.before.iter().any(|read| !self.now.contains(read)) {

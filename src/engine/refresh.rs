@@ -4,16 +4,44 @@
 use std::time::Duration;
 
 use super::context::{Context, NEVER};
-use crate::evidence::{Aspect, Endpoints, Kind, Lag, ObjectId, Share, Time};
+use super::readings::{Priority, Purpose, Want};
+use crate::evidence::{Aspect, Endpoints, Kind, Lag, ObjectId, Read, Share, Time};
 use crate::policy::{Action, Reason, Verdict};
 
 /// What has been restless for eight minutes is read once a minute.
 const COOLING: u32 = 8;
+/// The reading that a write needs at the end of its settle time is asked for this much sooner, so that it is not late.
+const LEAD: Duration = Duration::from_secs(8);
 
-/// Keeps reading whatever could clear a denial. Returns when the next of those readings is due.
-pub(super) fn watch_denial(verdict: &Verdict, age: Duration, cx: &mut Context<'_>) -> Time {
-    let Some(grounds) = &verdict.grounds else { return NEVER };
-    let Some(backend) = cx.evidence().backend(&grounds.backend) else { return NEVER };
+/// Keeps reading whatever could clear a denial of this age. Returns when the next of those readings is due.
+pub(super) fn watch_denial(verdict: &Verdict, poll: Want, age: Duration, cx: &mut Context<'_>) -> Time {
+    let every = match verdict.action {
+        Action::Hold => (age / 30).min(Duration::from_secs(5)),
+        _ => age / COOLING,
+    };
+    cx.warm(&could_clear(verdict, cx), poll, every).min(read_ahead(verdict, poll, cx))
+}
+
+fn read_ahead(verdict: &Verdict, poll: Want, cx: &mut Context<'_>) -> Time {
+    let Some((grounds, end)) = verdict.grounds.as_ref().zip(verdict.expected_end()) else { return NEVER };
+    let what = match (verdict.reason, grounds.shares.lag) {
+        (Reason::StillRegistered, _) => Aspect::Health,
+        (Reason::TrafficLeaving, Some(Lag::Settling(_))) => Aspect::Rules,
+        _ => return NEVER,
+    };
+    let backend = cx.evidence().backend(&grounds.backend).filter(|backend| backend.ended().is_none());
+    match backend.and_then(|backend| backend.read(what)) {
+        Some(_) if cx.now < end - LEAD => return end - LEAD,
+        Some(read) => _ = cx.urge(&read, if poll.is_standby() { poll } else { Priority::Held.into() }, end - LEAD),
+        None => {}
+    }
+    NEVER
+}
+
+/// The readings that could show a change that clears a denial.
+pub(super) fn could_clear(verdict: &Verdict, cx: &Context<'_>) -> Vec<Read> {
+    let Some(grounds) = &verdict.grounds else { return Vec::new() };
+    let Some(backend) = cx.evidence().backend(&grounds.backend) else { return Vec::new() };
     let rules = match grounds.shares.lag {
         Some(Lag::Live | Lag::StaleWrite(_)) => true,
         Some(Lag::Unseen(until)) => cx.now >= until,
@@ -26,14 +54,9 @@ pub(super) fn watch_denial(verdict: &Verdict, age: Duration, cx: &mut Context<'_
         Reason::TrafficLeaving => grounds.pods.registering > 0,
         reason => !matches!(reason, Reason::EvidenceUnavailable | Reason::Strict),
     };
-    let every = match verdict.action {
-        Action::Hold => (age / 30).min(Duration::from_secs(5)),
-        _ => age / COOLING,
-    };
     let reads_health = Endpoints::new(cx.evidence(), backend, None, cx.now).reads_health();
     let reads = [(Aspect::Rules, rules), (Aspect::Health, health && reads_health)];
-    let reads = reads.map(|(what, wanted)| wanted.then(|| backend.read(what)).flatten());
-    cx.warm(reads.iter().flatten(), every)
+    reads.into_iter().filter(|(_, wanted)| *wanted).filter_map(|(what, _)| backend.read(what)).collect()
 }
 
 /// The readings that no write, hold or bridge asks for.
@@ -68,7 +91,8 @@ fn follow_edits(cx: &mut Context<'_>) -> Time {
             shares.indicated > shares.declared
         };
         if group.stirred > loaded || in_flux() {
-            next = next.min(cx.warm(&backend.read(Aspect::Rules), now.since(group.stirred) / COOLING));
+            let poll = Want::poll(Purpose::Edit, group.stirred);
+            next = next.min(cx.warm(&backend.read(Aspect::Rules), poll, now.since(group.stirred) / COOLING));
         }
     }
     next
@@ -81,7 +105,8 @@ fn follow_departures(cx: &mut Context<'_>) -> Time {
         for (service, left) in namespace.services_left_since(now - evidence.timing().stale_write_window) {
             for backend in evidence.backends_of(&ObjectId::new(Kind::Service, name.clone(), service.clone())) {
                 if Endpoints::new(evidence, backend, None, now).awaits_drain(left) {
-                    next = next.min(cx.warm(&backend.read(Aspect::Health), now.since(left) / COOLING));
+                    let poll = Want::poll(Purpose::Edit, left);
+                    next = next.min(cx.warm(&backend.read(Aspect::Health), poll, now.since(left) / COOLING));
                 }
             }
         }

@@ -1,13 +1,11 @@
 //! A backend, and its share in each rule that names it.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use super::pairing::{nearest, pair_up};
 use super::{
-    Aspect, Binding, Live, LiveRule, Matcher, Name, ObjectId, Port, Read, Rule, Share, Shares, Stamp, Targets, Time,
+    Aspect, Ended, Group, Live, LiveRule, Matcher, Name, ObjectId, Port, Read, Rule, Share, Shares, Stamp, Time,
     Timeline, Timing, group_name,
 };
 
@@ -92,103 +90,6 @@ impl BackendRef {
         if window.is_none() {
             self.timeline.doubt_the_past(at, self.declared_stickiness);
         }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Group {
-    pub bindings: Vec<(ObjectId, Binding)>,
-    pub balancer: Option<Name>,
-    /// The latest reading of the rules that name it.
-    pub rules: Option<(Stamp, Vec<LiveRule>)>,
-    pub targets: Option<Targets>,
-    /// Addresses that left the Service's endpoints, and when, and that no reading has shown leaving the group.
-    /// Their deregistration may be in flight even if they are selected again.
-    pub doomed: BTreeMap<IpAddr, Deregistration>,
-    /// Why the latest attempt at each reading failed, if it did.
-    pub rules_error: Option<Name>,
-    pub health_error: Option<Name>,
-    /// When a route last changed its share. No earlier reading of the rules is fresh.
-    pub edited: Time,
-    /// When its share last changed, declared or live.
-    pub stirred: Time,
-    pub disagreeing_since: Option<Time>,
-    /// A route in the cluster names it, or once did.
-    pub routed: bool,
-    /// The controller created it while the guard was watching, so it has no unknown past.
-    pub born_watched: bool,
-    /// Routes that name its Service, but that its live rules show to be meant for another group.
-    pub unrelated: Vec<ObjectId>,
-    pub ended: Option<Ended>,
-}
-
-/// Why a target group can get no more traffic than is still settling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ended {
-    /// Its last binding was deleted, and the controller has deregistered its targets. It is not read any more.
-    Unbound,
-    /// ELBv2 says that it does not exist.
-    NotFound,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Deregistration {
-    pub at: Time,
-    /// It was known to be registered when it left. Otherwise its registration may be in flight too, and no reading
-    /// can tell which of the writes has landed.
-    pub was_registered: bool,
-    pub(super) arrival: Arrival,
-}
-
-/// What would show that no write is still to register an address that has left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Arrival {
-    Seen,
-    /// Any reading that lists it.
-    Listed,
-    /// A reading that has it registered. It may be draining from an earlier time in the group.
-    Registered,
-}
-
-impl Group {
-    pub fn has_ip_targets(&self) -> bool {
-        let stated = self.bindings.iter().find_map(|(_, binding)| binding.ip_targets);
-        stated.unwrap_or_else(|| !self.targets.as_ref().is_some_and(|targets| targets.has_instances))
-    }
-
-    /// The load balancer controller did not create it.
-    pub(crate) fn is_hand_made(&self) -> bool {
-        self.bindings.iter().all(|(_, binding)| binding.stack.is_none())
-    }
-
-    /// Whether a live rule that no route declares is a leftover, and not the work of another tool.
-    pub(crate) fn is_wholly_declared(&self) -> bool {
-        self.routed && !self.is_hand_made()
-    }
-
-    pub fn stamp(&self, what: Aspect) -> Option<Stamp> {
-        match what {
-            Aspect::Rules => self.rules.as_ref().map(|(stamp, _)| *stamp),
-            Aspect::Health => self.targets.as_ref().map(|targets| targets.stamp),
-        }
-    }
-
-    pub fn error(&self, what: Aspect) -> Option<&Name> {
-        match what {
-            Aspect::Rules => self.rules_error.as_ref(),
-            Aspect::Health => self.health_error.as_ref(),
-        }
-    }
-
-    /// Whether the rules have been read at all since the route last changed.
-    pub fn read_since_edit(&self) -> bool {
-        self.stamp(Aspect::Rules).is_some_and(|stamp| stamp.sent >= self.edited)
-    }
-
-    /// The earliest that a fresh reading of the rules can have been sent.
-    pub fn fresh_from(&self, now: Time) -> Time {
-        self.edited.max(now - Timing::FRESH)
     }
 }
 
@@ -307,7 +208,8 @@ impl Backend {
     /// Whether reading its rules again could settle something.
     pub fn awaits_reading(&self) -> bool {
         self.group.as_ref().filter(|group| group.ended.is_none()).is_some_and(|group| {
-            !group.read_since_edit() || self.lanes.iter().any(|backend_ref| backend_ref.timeline.awaits_reading())
+            let is_read = group.read_since_edit() || group.read_elsewhere.is_some_and(|it| it.sent >= group.edited);
+            !is_read || self.lanes.iter().any(|backend_ref| backend_ref.timeline.awaits_reading())
         })
     }
 
@@ -315,6 +217,10 @@ impl Backend {
         let Some(group) = &mut self.group else { return };
         // Of two readings that overlap, either may show the later state.
         if group.stamp(Aspect::Rules).is_some_and(|latest| latest.answered > stamp.sent) {
+            return;
+        }
+        if let Some(elsewhere) = group.read_elsewhere.filter(|it| it.answered > stamp.sent) {
+            group.edited = group.edited.max(elsewhere.answered);
             return;
         }
         for (rule, nearest) in rules.iter().zip(nearest(&self.lanes, &rules, group.is_hand_made())) {

@@ -1,10 +1,11 @@
 //! What the evidence is built from: objects seen in the cluster, and readings of ELBv2.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{
-    Binding, Bridge, Budget, Canary, Follows, Grant, Kind, LiveRule, Name, NamespaceInfo, Owner, Pod, Read, ReplicaSet,
-    Reservation, Route, Service, Stamp, Subsets, Target, TargetDescription, Time,
+    Binding, Bridge, Budget, Canary, Follows, Grant, History, Kind, LiveRule, Name, NamespaceInfo, Owner, Pod, Read,
+    ReplicaSet, Reservation, Route, Service, Stamp, Subsets, Target, TargetDescription, Time,
 };
 
 /// Names one object. A Namespace is filed under itself, and a Node under no namespace.
@@ -132,6 +133,17 @@ pub enum Fact {
         cause: Name,
     },
     Reserved(Reservation),
+    /// The latest such reading counts as fresh until then, because no fresher one can be had together with the rest.
+    Kept {
+        read: Read,
+        until: Time,
+    },
+    /// What replicas have stored, to be taken as far as it fits: for one target group, or for all.
+    History {
+        stored: Arc<History>,
+        group: Option<Name>,
+        at: Time,
+    },
     /// Time has passed, so history that can no longer matter may go.
     Tick(Time),
 }

@@ -1,8 +1,8 @@
 //! Questions that the rest of the guard asks of the evidence.
 
 use super::{
-    Backend, BackendId, Caught, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, ReplicaSet, Route, Service,
-    Settings, Time, Timing, Workload,
+    Aspect, Backend, BackendId, Caught, Endpoints, Evidence, Kind, Labels, Name, Namespace, ObjectId, Pod, Read,
+    ReplicaSet, Route, Service, Settings, Time, Timing, Workload,
 };
 
 impl Evidence {
@@ -43,7 +43,7 @@ impl Evidence {
     }
 
     pub fn route(&self, id: &ObjectId) -> Option<&Route> {
-        self.routing.routes.get(id)?.current.as_deref()
+        self.routing.routes.get(id)?.route()
     }
 
     pub fn backend(&self, id: &BackendId) -> Option<&Backend> {
@@ -52,6 +52,13 @@ impl Evidence {
 
     pub fn backends(&self) -> impl Iterator<Item = &Backend> {
         self.routing.backends.values().map(Box::as_ref)
+    }
+
+    pub(crate) fn has_fresh(&self, read: &Read, now: Time) -> bool {
+        self.backend(&BackendId::Group(read.group.clone())).is_some_and(|backend| match read.what {
+            Aspect::Rules => backend.rules_are_fresh(now),
+            Aspect::Health => Endpoints::new(self, backend, None, now).fresh().is_some(),
+        })
     }
 
     /// The target group that a binding ties to its Service.

@@ -6,6 +6,8 @@ mod budget;
 mod catch;
 mod endpoints;
 mod fact;
+mod group;
+mod history;
 mod index;
 mod kind;
 mod labels;
@@ -30,11 +32,13 @@ use std::net::IpAddr;
 
 use self::attachment::Attachment;
 pub use self::attachment::Grant;
-pub use self::backend::{Backend, BackendId, BackendRef, Ended, Group, Router};
+pub use self::backend::{Backend, BackendId, BackendRef, Router};
 pub use self::budget::{Budget, Requirement};
 pub use self::catch::{CatchCause, CatchRecord, Caught};
 pub use self::endpoints::{Endpoints, Linger, Member};
 pub use self::fact::{Fact, Object, ObjectId};
+pub use self::group::{Ended, Group};
+pub use self::history::History;
 use self::index::{HashMap, Index};
 pub use self::kind::Kind;
 pub use self::labels::{DEPLOYMENT_HASH, Label, Labels, ROLLOUT_HASH};
@@ -153,6 +157,12 @@ impl Evidence {
                 }
                 self.reservations.insert(reservation.uid.clone(), reservation);
             }
+            Fact::Kept { read, until } => {
+                self.group_mut(&BackendId::Group(read.group))
+                    .into_iter()
+                    .for_each(|group| group.keep(read.what, until));
+            }
+            Fact::History { stored, group, at } => self.take_history(&stored, group, at),
             Fact::Tick(now) => self.forget(now),
         }
     }

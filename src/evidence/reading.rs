@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Matcher, Name, Share, Time};
 
 /// One thing to ask ELBv2 about a target group.
@@ -31,7 +33,7 @@ impl Aspect {
 
 /// A reading shows a state from somewhere between these two times. Freshness counts from the first and
 /// settling from the second, so that each errs on the safe side.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub sent: Time,
     pub answered: Time,
@@ -151,6 +153,11 @@ impl Targets {
     /// An address may have come and gone unseen, up to this reading.
     pub(super) fn may_have_left(&mut self, ip: IpAddr) {
         self.left.insert(ip, self.stamp.answered);
+    }
+
+    /// An address that is read as gone is known to have been so since earlier.
+    pub(super) fn left_by(&mut self, ip: IpAddr, by: Time) {
+        self.left.entry(ip).and_modify(|at| *at = by.min(*at));
     }
 
     pub(super) fn keep_instances(&mut self, targets: &[TargetDescription]) {

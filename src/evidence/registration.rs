@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::backend::{Arrival, Deregistration};
+use super::group::{Arrival, Deregistration};
 use super::reading::is_active;
 use super::{
     BackendId, Bridge, Departed, Endpoints, Evidence, Health, Kind, ObjectId, Pod, Stamp, TargetDescription, Targets,

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Labels, Matcher, Name, ObjectId, Port, Settings, Share, Time, clip};
+use super::{Labels, Matcher, Name, ObjectId, Port, Settings, Share, clip};
 
 /// An Ingress, a VirtualService, an HTTPRoute or GRPCRoute, or the listeners of an NLB Service.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +21,8 @@ pub struct Route {
     pub parent: Parent,
     /// The fields that decide which load balancer or gateway serves it, and their values.
     pub placement: Labels,
+    /// Its resource version, or 0 if that is not known.
+    pub version: u64,
 }
 
 /// What a route needs before it can send anything.
@@ -60,13 +61,13 @@ pub struct Rule {
     pub weightless: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub to: Upstream,
     pub share: Share,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Upstream {
     /// Without a port, a request goes to the one that it was sent to.
     Service { service: ObjectId, port: Option<Port>, subset: Option<Name> },
@@ -182,27 +183,4 @@ pub struct Role {
 pub fn group_name(arn: &str) -> &str {
     let mut parts = arn.split('/');
     parts.find(|part| part.ends_with(":targetgroup")).and_then(|_| parts.next()).unwrap_or(arn)
-}
-
-/// A route's recent revisions, oldest first. They are replayed for a backend that appears after them.
-#[derive(Clone, Debug, Default)]
-pub(super) struct RouteHistory {
-    pub past: Vec<Past>,
-    /// Absent once the route is deleted.
-    pub current: Option<Arc<Route>>,
-    /// When the guard last saw it change.
-    pub seen: Time,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Past {
-    /// Absent for the revisions that no watch saw.
-    pub route: Option<Arc<Route>>,
-    pub replaced: Time,
-}
-
-impl RouteHistory {
-    pub(super) fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.past.iter().filter_map(|past| past.route.as_deref()).chain(self.current.as_deref())
-    }
 }

@@ -6,19 +6,17 @@
 //! ```
 
 mod backend_refs;
+mod revisions;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use self::revisions::{Past, Revision, Revisions};
 use super::index::{HashMap, Index};
-use super::route::{Past, RouteHistory};
 use super::{
     Backend, BackendId, BackendRef, Binding, Destination, Ended, Evidence, Group, Kind, Name, ObjectId, Route, Share,
     Stack, Time, Upstream, group_name,
 };
-
-/// Older revisions than these are folded into one unknown one.
-const MAX_PAST: usize = 32;
 
 /// Something that a route and a backend can have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +29,7 @@ enum Hook {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Routing {
-    pub routes: HashMap<ObjectId, RouteHistory>,
+    pub routes: HashMap<ObjectId, Revisions>,
     pub bindings: HashMap<ObjectId, Name>,
     pub backends: HashMap<BackendId, Box<Backend>>,
     routes_by_hook: Index<Hook, ObjectId>,
@@ -50,19 +48,9 @@ impl Routing {
     }
 }
 
-fn route_hooks(history: &RouteHistory) -> HashSet<Hook> {
-    let mut hooks = HashSet::new();
-    for route in history.routes() {
-        hooks.extend(route.rules.iter().flat_map(|rule| &rule.destinations).filter_map(|it| upstream_hook(&it.to)));
-        hooks.extend(route.rules.iter().filter_map(|rule| rule.delegate.clone()).map(Hook::Delegate));
-        hooks.extend(route.stacks.iter().cloned().map(Hook::Stack));
-    }
-    hooks
-}
-
 /// Those of a route's earlier hooks that none of its remaining revisions has.
-fn hooks_lost(earlier: &HashSet<Hook>, history: &RouteHistory) -> HashSet<Hook> {
-    earlier - &route_hooks(history)
+fn hooks_lost(earlier: &HashSet<Hook>, history: &Revisions) -> HashSet<Hook> {
+    earlier - &history.hooks()
 }
 
 fn upstream_hook(upstream: &Upstream) -> Option<Hook> {
@@ -91,6 +79,11 @@ fn stacks(backend: &Backend) -> impl Iterator<Item = &Stack> {
 impl Evidence {
     pub fn backends_of(&self, service: &ObjectId) -> impl Iterator<Item = &Backend> + use<'_> {
         self.routing.backends_by_hook.get(&Hook::Service(service.clone())).iter().filter_map(|id| self.backend(id))
+    }
+
+    /// When a route was last written, or deleted if that was lately.
+    pub(super) fn written(&self, route: &ObjectId) -> Option<Time> {
+        self.routing.routes.get(route).map(|history| history.written)
     }
 
     /// The backends that a destination in `route` stands for: target groups first.
@@ -142,9 +135,15 @@ impl Evidence {
             return;
         }
         let history = self.routing.routes.entry(id.clone()).or_default();
-        let route = route.map(|route| Arc::new(carry_over(route, history.current.as_deref())));
+        let route = route.map(|route| Arc::new(Revision::new(carry_over(route, history.route()))));
+        let version = |it: &Option<Arc<Revision>>| it.as_ref().map(|it| it.route.version);
+        if version(&route) != version(&history.current) {
+            history.written = missed.unwrap_or(at);
+        }
         let same = |a: &Route, b: &Route| a.rules == b.rules && a.stacks == b.stacks && a.for_elb == b.for_elb;
-        if missed.is_none() && history.current.as_ref().zip(route.as_ref()).is_some_and(|(a, b)| same(a, b)) {
+        if missed.is_none()
+            && history.current.as_ref().zip(route.as_ref()).is_some_and(|(a, b)| same(&a.route, &b.route))
+        {
             history.current = route;
             return;
         }
@@ -153,13 +152,8 @@ impl Evidence {
         }
         history.past.extend(missed.map(|replaced| Past { route: None, replaced }));
         history.seen = at;
-        let hooks = route_hooks(history);
-        let mut dropped = HashSet::new();
-        if let Some(excess) = history.past.len().checked_sub(MAX_PAST).filter(|excess| *excess > 0) {
-            history.past.drain(..excess);
-            history.past[0].route = None;
-            dropped = hooks_lost(&hooks, history);
-        }
+        let hooks = history.hooks();
+        let dropped = if history.fold_the_oldest() { hooks_lost(&hooks, history) } else { HashSet::new() };
 
         if id.kind.is_timer_only() {
             self.add_timer_only_backends(id);
@@ -176,8 +170,8 @@ impl Evidence {
     }
 
     fn add_timer_only_backends(&mut self, id: &ObjectId) {
-        let Some(route) = self.routing.routes.get(id).and_then(|history| history.current.clone()) else { return };
-        for destination in route.rules.iter().flat_map(|rule| &rule.destinations) {
+        let Some(revision) = self.routing.routes.get(id).and_then(|history| history.current.clone()) else { return };
+        for destination in revision.route.rules.iter().flat_map(|rule| &rule.destinations) {
             if let Upstream::Service { service, subset, .. } = &destination.to {
                 let id = BackendId::Service { service: service.clone(), subset: subset.clone() };
                 if !self.routing.backends.contains_key(&id) {
@@ -217,7 +211,7 @@ impl Evidence {
             // The unknown revision is kept a while however old it is, for bindings that are listed later.
             let is_recent = |past: &Past| now < past.route.as_ref().map_or(seen, |_| past.replaced) + window;
             let loses_hooks = history.past.iter().any(|past| past.route.is_some() && !is_recent(past));
-            let hooks = loses_hooks.then(|| route_hooks(history));
+            let hooks = loses_hooks.then(|| history.hooks());
             history.past.retain(is_recent);
             for hook in hooks.into_iter().flat_map(|hooks| hooks_lost(&hooks, history)) {
                 routes_by_hook.remove(&hook, |other| other == id);

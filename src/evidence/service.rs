@@ -26,9 +26,11 @@ pub struct Service {
     pub node_local: bool,
     /// The Rollout that Argo has marked it as managed by.
     pub managed_by: Option<Name>,
+    /// Its resource version, or 0 if that is not known.
+    pub version: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Port {
     Number(u16),
     Name(Name),

@@ -5,14 +5,20 @@
 //!                                        live ──lower in a later reading──┘
 //! ```
 
+mod merge;
+
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Share, Stamp, Time};
 
 /// More revisions than this are folded into one unknown one, which errs on the safe side.
 const MAX_REVISIONS: usize = 64;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// Its fields are part of the stored history's format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Timeline {
     /// Absent where no route declares anything.
     declared: Option<Share>,
@@ -26,7 +32,7 @@ pub struct Timeline {
     unknown_until: Option<Time>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Revision {
     /// Absent for the unknown revision, which matches any reading.
     share: Option<Share>,
@@ -35,13 +41,13 @@ struct Revision {
 }
 
 /// What the listeners show. They differ from each other while a write is under way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Live {
     pub least: Share,
     pub most: Share,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Settling {
     /// Absent where the guard does not know what came before its first reading.
     share: Option<Share>,

@@ -59,8 +59,15 @@ impl fmt::Display for Time {
 }
 
 /// A fraction of one rule's traffic, in millionths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "u32")]
 pub struct Share(u32);
+
+impl From<u32> for Share {
+    fn from(millionths: u32) -> Self {
+        Self(millionths).min(Self::ALL)
+    }
+}
 
 impl Share {
     pub const NONE: Self = Self(0);

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::clock::now;
+use crate::cluster::history::Store;
 use crate::cluster::lease::Ledger;
 use crate::cluster::{Api, Cache, Error, bridge, catch, hold};
 use crate::elb;
@@ -19,16 +20,18 @@ pub(super) struct Calls {
     pub api: Api,
     pub elb: elb::Caller,
     cache: Arc<Cache>,
-    /// The guard's own, where the Lease is.
+    /// The guard's own, where the Lease and the history are.
     namespace: Name,
-    /// As it was last read.
+    /// Each as it was last read.
     lease: Mutex<Option<Ledger>>,
+    history: Mutex<Option<Store>>,
     writes: Semaphore,
 }
 
 impl Calls {
     pub(super) fn new(api: Api, elb: elb::Caller, cache: Arc<Cache>, namespace: Name) -> Self {
-        Self { api, elb, cache, namespace, lease: Mutex::default(), writes: Semaphore::new(CONCURRENT_WRITES) }
+        let (lease, history) = Default::default();
+        Self { api, elb, cache, namespace, lease, history, writes: Semaphore::new(CONCURRENT_WRITES) }
     }
 
     pub(super) async fn call(&self, call: ApiCall, by: Time) -> Result<ApiReply, ApiError> {
@@ -38,6 +41,7 @@ impl Calls {
 
     async fn send(&self, call: ApiCall) -> Result<ApiReply, Error> {
         let Self { api, cache, .. } = self;
+        let unread = || Error::Refused { code: 409, message: "it has not been read".into() };
         match call {
             ApiCall::Confirm(id) => cache.confirm(api, &id).await?,
             ApiCall::ConfirmBridge(service) => cache.confirm_bridge(api, &service).await?,
@@ -53,9 +57,19 @@ impl Calls {
                 return Ok(ApiReply::Lease(listed));
             }
             ApiCall::WriteLease(listed) => {
-                let unread = || Error::Refused { code: 409, message: "the Lease has not been read".into() };
                 let ledger = self.lease.lock().take().ok_or_else(unread)?;
                 ledger.replace(api, &listed).await?;
+            }
+            ApiCall::ReadHistory => {
+                let store = Store::read(api, &self.namespace).await?;
+                let history = store.history();
+                *self.history.lock() = Some(store);
+                let trouble = history.as_ref().err().cloned();
+                return Ok(ApiReply::History(history.unwrap_or_default().into(), trouble));
+            }
+            ApiCall::WriteHistory(history) => {
+                let store = self.history.lock().take().ok_or_else(unread)?;
+                store.replace(api, &history).await?;
             }
             ApiCall::BuildBridge(flip) => flip.bridge(api).await?,
             ApiCall::BuildFollowingBridge(flip, follows) => flip.bridge_following(api, Some(&follows)).await?,

@@ -101,6 +101,9 @@ impl Guard {
                 }
                 self.event((&about.0, &about.1), &pod.name, (Action::Warn, "unreadable-record"), message);
             }
+            Report::HistoryTrouble(cause) => {
+                tracing::warn!("cannot use the route history, so a restart may lengthen a hold: {cause}");
+            }
             Report::Failed { what, error } => self.reporter.complain(what, &error),
         }
     }

@@ -15,6 +15,8 @@ use crate::evidence::{
 pub const LONGEST_OVERRIDE: Duration = Duration::from_secs(24 * 3600);
 /// A writer that does not retry should not be turned away on target health older than this.
 const JUST_READ: Duration = Duration::from_secs(2);
+/// No target is registered and checked this soon after its pod's containers are ready.
+const TOO_NEW: Duration = Duration::from_secs(1);
 
 pub(super) struct Case<'a> {
     pub policy: &'a Policy,
@@ -348,6 +350,12 @@ impl<'a> Case<'a> {
         let Some((targets, read)) = endpoints.fresh().zip(endpoints.backend.read(Aspect::Health)) else { return };
         let changed =
             endpoints.members().into_iter().filter(|it| it.pod.containers_ready).map(|it| it.pod.changed).max();
+        // A ReplicaSet's controller is woken when a poll shows the change, so it loses nothing by a denial.
+        let is_polled = self.change.denied_since.is_some() || changed.is_some_and(|at| self.now < at + TOO_NEW);
+        let is_woken = self.change.object.kind == Kind::ReplicaSet && self.mode() == Mode::Enforce;
+        if is_polled && is_woken {
+            return;
+        }
         let since = changed.max(self.change.denied_since.is_none().then(|| self.now - JUST_READ));
         if let Some(since) = since.filter(|since| *since > targets.stamp.sent && !self.change.has_read(&read)) {
             self.reads.extend(self.read(endpoints.backend, Aspect::Health, since));

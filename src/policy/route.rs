@@ -1,5 +1,7 @@
 //! Route changes: which backends gain weight in an update, and which lose it. `gainer` has the table.
 
+use std::collections::{HashMap, HashSet};
+
 use super::case::Case;
 use super::gainer::{self, Shift};
 use super::pods::any_may_serve;
@@ -20,16 +22,22 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, edit: &'a RouteEdit) {
     evidence.roots_of(id).iter().for_each(|root| case.rest_on(root.clone()));
     let (before, attached) = (evidence.in_effect(id, &edit.old), evidence.is_attached(id, &edit.new));
     let mut matters = edit.new.rules.iter().all(|rule| rule.unparsable.is_none()) && warn_if_moved(case, edit);
+    let by_id: HashMap<_, _> = before.rules.iter().rev().map(|old| (&old.id, old)).collect();
+    // Rules that make the same move get the same verdict.
+    let mut judged = HashSet::new();
+    let mut is_new = |old: &Rule, new: &Rule| {
+        old.unparsable.is_some() || judged.insert([old, new].map(|it| (it.destinations.clone(), it.delegate.clone())))
+    };
     for rule in &edit.new.rules {
         // A rule for requests that no rule matched before takes nothing from anyone.
-        let old = before.rules.iter().find(|old| old.id == rule.id);
+        let old = by_id.get(&rule.id).copied();
         match (&rule.unparsable, old) {
             (Some(cause), _) if old.is_none_or(|old| old.unparsable.as_ref() != Some(cause)) => {
                 matters = true;
                 case.warn_unparsable(cause);
             }
             (None, Some(old)) if attached && rule.weightless => matters |= warn_of_no_weight(case, edit, old),
-            (None, Some(old)) if attached => matters |= judge_rule(case, edit, old, rule),
+            (None, Some(old)) if attached && is_new(old, rule) => matters |= judge_rule(case, edit, old, rule),
             _ => {}
         }
     }
@@ -82,8 +90,8 @@ fn warn_of_no_weight(case: &mut Case<'_>, edit: &RouteEdit, old: &Rule) -> bool 
 fn judge_rule<'a>(case: &mut Case<'a>, edit: &'a RouteEdit, old: &Rule, new: &Rule) -> bool {
     let (id, evidence) = (&case.change.object, case.evidence);
     // What an unparsable rule leaves live is in the cache.
-    let stored = evidence.route(id).and_then(|route| route.rules.iter().find(|rule| rule.id == old.id));
-    let (old, was_broken) = if old.unparsable.is_some() { (stored.unwrap_or(old), true) } else { (old, false) };
+    let stored = || evidence.route(id).and_then(|route| route.rules.iter().find(|rule| rule.id == old.id));
+    let (old, was_broken) = if old.unparsable.is_some() { (stored().unwrap_or(old), true) } else { (old, false) };
     if new.delegate.is_some() && new.delegate == old.delegate {
         return false;
     }

@@ -3,7 +3,8 @@
 use super::Hold;
 use crate::engine::context::{Context, NEVER};
 use crate::engine::outlook::Judged;
-use crate::engine::refresh::watch_denial;
+use crate::engine::readings::{Purpose, Want};
+use crate::engine::refresh::{could_clear, watch_denial};
 use crate::evidence::Time;
 use crate::policy::{Action, Change, Verdict};
 
@@ -29,10 +30,14 @@ impl Hold {
             cannot_catch: cx.probes.failure_for(&self.change, cx.now),
             ..self.change.clone()
         };
-        let (Judged { verdict, undecided, .. }, policy, now) = (self.awaited.judge(change, cx), cx.policy, cx.now);
-        self.awaited.end_look();
+        let (policy, now) = (cx.policy, cx.now);
+        let is_anothers = self.asked.is_none() && now < self.standby_until;
+        let poll = Want::poll(if is_anothers { Purpose::Standby } else { Purpose::Denial }, self.since);
+        let held = self.verdict.as_ref().filter(|it| it.action == Action::Hold);
+        let (was_hold, polled) = (held.is_some(), held.map(|it| could_clear(it, cx)).unwrap_or_default());
+        let Judged { verdict, undecided, .. } = self.awaited.judge(change, (poll, &polled), cx);
+        self.awaited.end_look(cx);
 
-        let was_hold = self.verdict.as_ref().is_some_and(|it| it.action == Action::Hold);
         let outlook = match verdict.action {
             // A scale-down need not wait for a reading to be caught.
             Action::Catch if !self.change.is_of_a_pod() => Outlook::Passes,
@@ -48,7 +53,7 @@ impl Hold {
         let age = now.since(self.since);
         let standing = self.verdict.as_ref().filter(|_| outlook != Outlook::Passes);
         let ends = [standing.and_then(Verdict::expected_end), Some(self.since + policy.max_hold)];
-        let next_reading = standing.map_or(NEVER, |verdict| watch_denial(verdict, age, cx));
+        let next_reading = standing.map_or(NEVER, |verdict| watch_denial(verdict, poll, age, cx));
         self.due =
             ends.into_iter().flatten().filter(|end| now < *end).fold(cx.in_a_while(age), Time::min).min(next_reading);
         outlook

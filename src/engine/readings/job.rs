@@ -9,12 +9,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::schedule::{Job, Task};
-use crate::evidence::{LiveRule, Name, Role, TargetDescription};
+use super::locations::Task;
+use super::schedule::Job;
+use crate::evidence::{LiveRule, Name, Role, TargetDescription, Time};
 
 /// More calls than this in one walk mean that the markers go round in a circle.
 const MAX_CALLS: u32 = 1000;
-const TRIES_WHEN_THROTTLED: u32 = 3;
+/// How often a call that is throttled is made: a job's first, and one that earlier answers would be lost with.
+const TRIES_AT_FIRST: u32 = 3;
+const TRIES_MIDWAY: u32 = 8;
 
 #[derive(Clone, Debug)]
 pub struct ElbCall {
@@ -126,16 +129,20 @@ impl Running {
         !self.sent
     }
 
-    pub(super) fn send(&mut self) -> ElbCall {
+    pub(super) fn send(&mut self, now: Time) -> ElbCall {
         self.sent = true;
+        if self.answered == 0 {
+            self.job.started = now;
+        }
         ElbCall { group: self.job.group.clone(), role: self.job.source.role.clone(), operation: self.operation.clone() }
     }
 
     /// Absent if the job has another call to make.
     pub(super) fn step(&mut self, result: Result<ElbReply, ElbError>) -> Option<Result<Found, ElbError>> {
         self.sent = false;
+        let tries = if self.answered == 0 { TRIES_AT_FIRST } else { TRIES_MIDWAY };
         let reply = match result {
-            Err(ElbError::Throttled(_)) if self.throttled + 1 < TRIES_WHEN_THROTTLED => {
+            Err(ElbError::Throttled(_)) if self.throttled + 1 < tries => {
                 self.throttled += 1;
                 return None;
             }

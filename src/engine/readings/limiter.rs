@@ -6,19 +6,25 @@ use crate::evidence::Time;
 
 /// However often AWS throttles, the guard goes on looking at this fraction of its rate.
 const SLOWEST: f64 = 1.0 / 8.0;
+/// It stays at half its rate until this many calls in a row have been throttled. Slowing further while some get through
+/// would keep every hold standing, and give the account back next to nothing.
+const PATIENCE: u32 = 12;
+const LATELY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
-pub(super) struct Limiter {
+pub(in crate::engine) struct Limiter {
     full_rate: f64,
     rate: f64,
     burst: f64,
     tokens: f64,
     at: Time,
+    /// When a call was last throttled, and how many have been since one succeeded.
+    throttled: Option<(Time, u32)>,
 }
 
 impl Limiter {
-    pub(super) fn new(rate: f64, burst: f64, now: Time) -> Self {
-        Self { full_rate: rate, rate, burst, tokens: burst, at: now }
+    pub(in crate::engine) fn new(rate: f64, burst: f64, now: Time) -> Self {
+        Self { full_rate: rate, rate, burst, tokens: burst, at: now, throttled: None }
     }
 
     pub(super) fn rate(&self) -> f64 {
@@ -29,20 +35,29 @@ impl Limiter {
         self.burst
     }
 
+    /// Between two tokens.
+    pub(super) fn interval(&self) -> Duration {
+        Duration::from_secs_f64((1.0 / self.rate).min(3600.0))
+    }
+
+    pub(super) fn was_throttled_lately(&self, now: Time) -> bool {
+        self.throttled.is_some_and(|(at, _)| now < at + LATELY)
+    }
+
     fn refill(&mut self, now: Time) {
         self.tokens = self.burst.min(self.tokens + now.since(self.at).as_secs_f64() * self.rate);
         self.at = self.at.max(now);
     }
 
     /// How long until it holds this many tokens. Absent if it does now.
-    pub(super) fn wait_for(&mut self, tokens: f64, now: Time) -> Option<Duration> {
+    pub(in crate::engine) fn wait_for(&mut self, tokens: f64, now: Time) -> Option<Duration> {
         self.refill(now);
         let short = tokens.min(self.burst) - self.tokens;
         (short > 0.0).then(|| Duration::from_secs_f64((short / self.rate).min(3600.0)) + Duration::from_millis(1))
     }
 
     /// Takes tokens whether or not they are there.
-    pub(super) fn spend(&mut self, tokens: f64, now: Time) {
+    pub(in crate::engine) fn spend(&mut self, tokens: f64, now: Time) {
         self.refill(now);
         self.tokens -= tokens;
     }
@@ -50,13 +65,16 @@ impl Limiter {
     /// The account's quota is shared with the controller whose throttling causes outages, so the guard backs off.
     pub(super) fn throttled(&mut self, now: Time) {
         self.refill(now);
-        self.rate = (self.rate / 2.0).max(self.full_rate * SLOWEST);
+        let in_a_row = self.throttled.map_or(0, |(_, count)| count).saturating_add(1);
+        self.throttled = Some((now, in_a_row));
+        self.rate = (self.rate / 2.0).max(self.full_rate * if in_a_row < PATIENCE { 0.5 } else { SLOWEST });
         self.tokens = self.tokens.min(0.0);
     }
 
     pub(super) fn succeeded(&mut self, now: Time) {
         self.refill(now);
-        self.rate = (self.rate * 2.0).min(self.full_rate);
+        self.throttled = self.throttled.map(|(at, _)| (at, 0));
+        self.rate = self.full_rate.min(self.rate * 2.0);
     }
 }
 
@@ -81,7 +99,10 @@ mod tests {
         let mut limiter = Limiter::new(1.0, 10.0, Time(0));
         limiter.throttled(Time(0));
         assert_eq!((limiter.rate(), limiter.wait_for(1.0, Time(0)).unwrap().as_secs()), (0.5, 2));
+        (0..5).for_each(|_| limiter.throttled(Time(0)));
+        assert_eq!(limiter.rate(), 0.5);
         (0..20).for_each(|_| limiter.throttled(Time(0)));
+        assert_eq!(limiter.rate(), SLOWEST);
         (0..3).for_each(|_| limiter.succeeded(Time(0)));
         assert_eq!(limiter.rate(), 1.0);
     }

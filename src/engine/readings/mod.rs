@@ -3,18 +3,26 @@
 
 mod job;
 mod limiter;
+mod locations;
 mod schedule;
+mod want;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::job::{ElbCall, ElbError, ElbReply, Listener, Operation};
 use self::job::{Found, Running};
-use self::schedule::{Job, Schedule, Task};
-pub use self::schedule::{Priority, Status};
+pub(super) use self::limiter::Limiter;
+use self::locations::Task;
+pub use self::schedule::Status;
+use self::schedule::{Job, Schedule};
+pub use self::want::Priority;
+pub(crate) use self::want::{Purpose, Want};
 use super::LOOK_GAP;
 use super::context::NEVER;
-use crate::evidence::{Aspect, BackendId, Evidence, Fact, LiveRule, Name, Read, Role, Stamp, Time};
+use crate::evidence::{Aspect, BackendId, Evidence, Fact, LiveRule, Name, Read, Role, Stamp, Time, Timing};
+
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// Goes back with the result of a call to ELBv2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,13 +75,32 @@ impl Readings {
     }
 
     /// Asks for a reading sent no earlier than `since`. Those who ask share one.
-    pub(crate) fn urge(&mut self, read: &Read, source: &Source, priority: Priority, since: Time, now: Time) -> Status {
-        self.schedule.urge(read, source, priority, since, now)
+    pub(crate) fn urge(
+        &mut self,
+        read: &Read,
+        source: &Source,
+        want: impl Into<Want>,
+        since: Time,
+        now: Time,
+    ) -> Status {
+        self.schedule.urge(read, source, want.into(), since, now)
     }
 
     /// Has something read again if the last attempt was `every` ago. Otherwise returns when it will have been.
-    pub(crate) fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
-        self.schedule.warm(read, source, every, now)
+    pub(crate) fn warm(
+        &mut self,
+        read: &Read,
+        source: &Source,
+        want: impl Into<Want>,
+        every: Duration,
+        now: Time,
+    ) -> Time {
+        self.schedule.warm(read, source, want.into(), every, now)
+    }
+
+    /// Drops a reading that has been queued since `before`.
+    pub(super) fn withdraw(&mut self, read: &Read, before: Time) {
+        self.schedule.withdraw(read, before);
     }
 
     /// Has the stalest reading taken, if the sweep's share of the rate allows. Returns when to sweep again, unless a
@@ -101,9 +128,10 @@ impl Readings {
     pub(crate) fn poll_call(&mut self, now: Time) -> Option<(JobId, ElbCall)> {
         loop {
             self.due = NEVER;
-            if let Some((id, running)) = self.jobs.iter_mut().find(|(_, running)| running.awaits_token()) {
+            let waiting = self.jobs.iter_mut().filter(|(_, running)| running.awaits_token());
+            if let Some((id, running)) = waiting.min_by_key(|(_, running)| running.job.rank()) {
                 match self.schedule.call(&mut running.job, now) {
-                    None => return Some((*id, running.send())),
+                    None => return Some((*id, running.send(now))),
                     Some(wait) => self.due = now + wait,
                 }
             }
@@ -137,7 +165,7 @@ impl Readings {
             Err(error) => {
                 self.schedule.failed(&job, now);
                 if let (Task::Walk(balancer), ElbError::NotFound(_)) = (&job.task, &error) {
-                    self.schedule.lost(balancer);
+                    self.schedule.locations.lost(balancer);
                 }
                 job.reads.into_iter().map(|read| Fact::Unreadable { read, cause: error.cause().clone() }).collect()
             }
@@ -145,6 +173,8 @@ impl Readings {
     }
 
     fn deliver(&mut self, job: &Job, found: Found, stamp: Stamp) -> Vec<Fact> {
+        // Such a walk can never be had any fresher, so its age counts from its last call.
+        let is_long = matches!(found, Found::Rules { calls, .. } if f64::from(calls) > self.schedule.limiter.burst());
         let (balancer, rules): (_, Vec<(Name, Vec<LiveRule>)>) = match found {
             Found::NoGroup => {
                 for what in [Aspect::Rules, Aspect::Health] {
@@ -166,10 +196,13 @@ impl Readings {
                 (Some(balancer), by_group.into_iter().chain(unnamed.into_iter().map(|it| (it, Vec::new()))).collect())
             }
         };
-        let fact = |(group, rules): (Name, _)| {
-            self.schedule.delivered(Read { group: group.clone(), what: Aspect::Rules }, stamp.sent);
-            Fact::Rules { group, balancer: balancer.clone(), rules, stamp }
-        };
-        rules.into_iter().map(fact).collect()
+        let mut facts = Vec::new();
+        for (group, rules) in rules {
+            let read = Read { group: group.clone(), what: Aspect::Rules };
+            self.schedule.delivered(read.clone(), stamp.sent);
+            facts.push(Fact::Rules { group, balancer: balancer.clone(), rules, stamp });
+            facts.extend(is_long.then(|| Fact::Kept { read, until: stamp.answered + Timing::FRESH }));
+        }
+        facts
     }
 }

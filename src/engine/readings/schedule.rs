@@ -1,12 +1,12 @@
 //! Which ELBv2 reading is taken next.
-//!
-//! A group's rules are read by walking its whole load balancer, which serves every group on it at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Source;
 use super::limiter::Limiter;
+use super::locations::{Locations, Task};
+use super::want::{Class, Priority, Purpose, Want};
+use super::{HashMap, Source};
 use crate::engine::context::NEVER;
 use crate::evidence::{Aspect, Name, Read, Time};
 
@@ -20,26 +20,6 @@ const MAX_IN_FLIGHT: usize = 16;
 /// Once other calls succeed, a failure speaks for its reading no longer than this.
 const FAILURE_STANDS: Duration = Duration::from_secs(15);
 
-type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// A write is waiting for it, or it completes readings that would otherwise go stale.
-    Urgent,
-    /// A write that was denied cannot be judged again without it.
-    Held,
-    Hot,
-    Sweep,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Task {
-    /// Find the group's load balancer.
-    Locate,
-    Walk(Name),
-    Health,
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Job {
     pub task: Task,
@@ -50,7 +30,14 @@ pub(super) struct Job {
     pub reads: Vec<Read>,
     /// Tokens that are set aside for its calls, so that a walk is not drawn out by others and stale at birth.
     pub promised: u32,
-    priority: Priority,
+    want: Want,
+}
+
+impl Job {
+    /// The lesser of two gets the next token.
+    pub(super) fn rank(&self) -> (bool, Class) {
+        (self.promised == 0, self.want.class)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,18 +53,13 @@ pub enum Status {
 #[derive(Default)]
 struct Slot {
     source: Source,
-    want: Option<(Priority, Time)>,
+    /// With when it is due.
+    want: Option<(Want, Time)>,
     running: bool,
     attempted: Time,
     succeeded: Time,
     failures: u32,
     retry_at: Time,
-}
-
-struct Location {
-    balancer: Name,
-    /// ELBv2 has just said so, so a walk that does not find the group means that no rule names it.
-    vouched: bool,
 }
 
 pub(super) struct Schedule {
@@ -87,14 +69,13 @@ pub(super) struct Schedule {
     pace: Duration,
     slots: HashMap<Read, Slot>,
     wanted: BTreeSet<Read>,
-    locations: HashMap<Name, Location>,
-    /// How many calls each load balancer's last walk took.
-    costs: HashMap<Name, u32>,
+    pub locations: Locations,
     walking: Vec<Name>,
     in_flight: usize,
     promised: u32,
-    /// When each namespace was last served.
+    /// When each namespace was last served, and each purpose of a poll.
     turns: HashMap<Name, Time>,
+    poll_turns: BTreeMap<Purpose, Time>,
     /// When any reading was last delivered.
     worked: Time,
 }
@@ -107,26 +88,26 @@ impl Schedule {
             pace: Duration::from_secs_f64((3.0 / rate).clamp(0.5, 60.0)),
             slots: HashMap::default(),
             wanted: BTreeSet::new(),
-            locations: HashMap::default(),
-            costs: HashMap::default(),
+            locations: Locations::default(),
             walking: Vec::new(),
             in_flight: 0,
             promised: 0,
             turns: HashMap::default(),
+            poll_turns: BTreeMap::new(),
             worked: Time::default(),
         }
     }
 
-    fn want(&mut self, read: &Read, source: &Source, priority: Priority, due: Time) {
+    fn want(&mut self, read: &Read, source: &Source, want: Want, due: Time) {
         let slot = self.slots.entry(read.clone()).or_default();
         slot.source = source.clone();
-        let want = (priority, due.max(slot.retry_at));
+        let want = (want, due.max(slot.retry_at));
         slot.want = Some(slot.want.map_or(want, |earlier| earlier.min(want)));
         self.wanted.insert(read.clone());
     }
 
     /// Asks for a reading sent no earlier than `since`. Those who ask share one.
-    pub(super) fn urge(&mut self, read: &Read, source: &Source, priority: Priority, since: Time, now: Time) -> Status {
+    pub(super) fn urge(&mut self, read: &Read, source: &Source, want: Want, since: Time, now: Time) -> Status {
         let slot = self.slots.entry(read.clone()).or_default();
         if slot.succeeded >= since {
             return Status::Done;
@@ -138,27 +119,28 @@ impl Schedule {
             _ => Status::Pending,
         };
         if !(slot.running && slot.attempted >= since) {
-            self.want(read, source, priority, now);
+            self.want(read, source, want, now);
         }
         status
     }
 
     /// Asks for one more reading if the last was `every` so long ago. If not, returns when it will have been.
-    pub(super) fn warm(&mut self, read: &Read, source: &Source, every: Duration, now: Time) -> Time {
+    pub(super) fn warm(&mut self, read: &Read, source: &Source, want: Want, every: Duration, now: Time) -> Time {
         let slot = self.slots.entry(read.clone()).or_default();
         let due = slot.attempted + every.max(self.pace);
         if now < due {
             return due;
         }
         if !slot.running {
-            self.want(read, source, Priority::Hot, now);
+            self.want(read, source, want, now);
         }
         NEVER
     }
 
     /// When the sweep's share of the rate allows another reading. Absent while its last has yet to start.
     pub(super) fn sweep_may_read(&mut self, now: Time) -> Option<Time> {
-        let busy = self.wanted.iter().any(|read| matches!(self.slots[read].want, Some((Priority::Sweep, _))));
+        let busy =
+            self.wanted.iter().any(|read| self.slots[read].want.is_some_and(|(want, _)| want.class == Class::Sweep));
         (!busy).then(|| now + self.sweep.wait_for(1.0, now).unwrap_or_default())
     }
 
@@ -172,16 +154,38 @@ impl Schedule {
     }
 
     pub(super) fn sweep(&mut self, read: &Read, source: &Source, now: Time) {
-        self.want(read, source, Priority::Sweep, now);
+        self.want(read, source, Priority::Sweep.into(), now);
     }
 
-    fn task(&self, read: &Read) -> (Task, u32) {
-        match (read.what, self.locations.get(&read.group)) {
-            (Aspect::Health, _) => (Task::Health, 1),
-            (Aspect::Rules, None) => (Task::Locate, 1),
-            (Aspect::Rules, Some(Location { balancer, .. })) => {
-                (Task::Walk(balancer.clone()), self.costs.get(balancer).copied().unwrap_or(3))
-            }
+    /// Takes a reading out of the queue if it has been there since `before`. Whoever still needs it asks again.
+    pub(super) fn withdraw(&mut self, read: &Read, before: Time) {
+        if self.slots.get_mut(read).and_then(|slot| slot.want.take_if(|(_, due)| *due < before)).is_some() {
+            self.wanted.remove(read);
+        }
+    }
+
+    /// The reading that is first in line, of those that could start.
+    fn first(&self, now: Time) -> Option<(Want, &Read)> {
+        let ready = self.wanted.iter().filter_map(|read| {
+            let slot = &self.slots[read];
+            let (want, due) = slot.want.filter(|(_, due)| *due <= now && !slot.running)?;
+            let turn = match want.poll {
+                Some((purpose, _)) => self.poll_turns.get(&purpose),
+                None => self.turns.get(&slot.source.namespace),
+            };
+            let blocked =
+                matches!(self.locations.task(read).0, Task::Walk(balancer) if self.walking.contains(&balancer));
+            (!blocked).then(|| (want.class, turn, want.place(due, slot.attempted, now), read, want))
+        });
+        ready.min().filter(|_| self.in_flight < MAX_IN_FLIGHT).map(|(.., read, want)| (want, read))
+    }
+
+    /// The tokens that a class must leave in the bucket. While AWS throttles, none build up that could be left.
+    fn reserve(&self, class: Class, now: Time) -> f64 {
+        match class {
+            Class::Urgent => 0.0,
+            Class::Held | Class::Hot if self.limiter.was_throttled_lately(now) => 0.0,
+            _ => self.limiter.burst() * RESERVE,
         }
     }
 
@@ -189,26 +193,24 @@ impl Schedule {
     pub(super) fn next(&mut self, now: Time) -> Result<Job, Time> {
         let retries = self.wanted.iter().filter_map(|read| Some(self.slots[read].want?.1)).filter(|due| now < *due);
         let idle = retries.fold(NEVER, Time::min);
-        let ready = self.wanted.iter().filter_map(|read| {
-            let slot = &self.slots[read];
-            let (priority, due) = slot.want.filter(|(_, due)| *due <= now && !slot.running)?;
-            let blocked = matches!(self.task(read).0, Task::Walk(balancer) if self.walking.contains(&balancer));
-            (!blocked).then(|| (priority, self.turns.get(&slot.source.namespace).copied(), due, read))
-        });
-        let (priority, .., read) = ready.min().filter(|_| self.in_flight < MAX_IN_FLIGHT).ok_or(idle)?;
-        let (read, (task, cost)) = (read.clone(), self.task(read));
-        let reserve = if priority == Priority::Urgent { 0.0 } else { self.limiter.burst() * RESERVE };
+        let (want, read) = self.first(now).ok_or(idle)?;
+        let (read, (task, cost)) = (read.clone(), self.locations.task(read));
+        let (burst, reserve) = (self.limiter.burst(), self.reserve(want.class, now));
+        // A throttled call empties the bucket, so it is no use to save up for the calls after it.
+        let affordable = if self.limiter.was_throttled_lately(now) { 1 } else { (burst - reserve) as u32 };
+        let cost = cost.min(affordable.max(1));
         let tokens = f64::from(self.promised + cost) + reserve;
-        if self.in_flight > 0 && tokens > self.limiter.burst() {
+        if self.promised > 0 && tokens > burst {
             return Err(idle);
         }
-        if let Some(wait) = self.limiter.wait_for(tokens, now) {
+        if let Some(wait) = self.limiter.wait_for(if want.is_standby() { burst } else { tokens }, now) {
             return Err(idle.min(now + wait));
         }
 
         let mut reads = vec![read.clone()];
         if let Task::Walk(balancer) = &task {
-            let along = |other: &&Read| **other != read && !self.slots[*other].running && self.task(other).0 == task;
+            let along =
+                |other: &&Read| **other != read && !self.slots[*other].running && self.locations.task(other).0 == task;
             reads.extend(self.wanted.iter().filter(along).cloned());
             self.walking.push(balancer.clone());
         }
@@ -219,20 +221,30 @@ impl Schedule {
         }
         let source = self.slots[&read].source.clone();
         // Finding the load balancer is half a turn: the walk that follows must not go to the back.
-        if task != Task::Locate {
-            self.turns.insert(source.namespace.clone(), now);
-        }
+        match want.poll {
+            _ if task == Task::Locate => None,
+            Some((purpose, _)) => self.poll_turns.insert(purpose, now),
+            None => self.turns.insert(source.namespace.clone(), now),
+        };
         self.in_flight += 1;
         self.promised += cost;
-        Ok(Job { task, group: read.group, source, started: now, reads, promised: cost, priority })
+        Ok(Job { task, group: read.group, source, started: now, reads, promised: cost, want })
     }
 
-    /// Takes the token for one of a job's calls, or says how long to wait for it.
+    /// Takes the token for one of a job's calls, or says how long to wait for it. A walk that is longer than was set
+    /// aside for it goes on a call at a time, behind whatever is more pressing.
     pub(super) fn call(&mut self, job: &mut Job, now: Time) -> Option<Duration> {
-        let wait = self.limiter.wait_for(1.0, now);
+        let class = job.want.class;
+        let others = match job.promised {
+            0 if self.first(now).is_some_and(|(want, _)| want.class < class) => return Some(self.limiter.interval()),
+            0 if class >= Class::Spare => f64::from(self.promised) + self.reserve(class, now),
+            0 => f64::from(self.promised),
+            _ => 0.0,
+        };
+        let wait = self.limiter.wait_for(1.0 + others, now);
         if wait.is_none() {
             self.limiter.spend(1.0, now);
-            if job.priority == Priority::Sweep {
+            if class == Class::Sweep {
                 self.sweep.spend(1.0, now);
             }
             let kept = u32::from(job.promised > 0);
@@ -266,145 +278,38 @@ impl Schedule {
             let slot = self.slots.entry(read.clone()).or_default();
             slot.retry_at = now + Duration::from_millis(500 << slot.failures.min(4));
             slot.failures += 1;
-            slot.want = slot.want.map(|(priority, _)| (priority, slot.retry_at));
+            slot.want = slot.want.map(|(want, _)| (want, slot.retry_at));
         }
     }
 
     pub(super) fn located(&mut self, job: &Job, balancer: Name) {
-        self.locations.insert(job.group.clone(), Location { balancer, vouched: true });
+        self.locations.located(job.group.clone(), balancer);
         self.again(job, &Read { group: job.group.clone(), what: Aspect::Rules });
     }
 
     /// Notes what a walk found. Returns the groups that it was for, and that no rule names.
     pub(super) fn walked(&mut self, job: &Job, balancer: &Name, named: &BTreeSet<Name>, calls: u32) -> Vec<Name> {
-        self.costs.insert(balancer.clone(), calls);
-        for group in named {
-            self.locations.insert(group.clone(), Location { balancer: balancer.clone(), vouched: false });
-        }
-        let mut unnamed = Vec::new();
-        for read in job.reads.iter().filter(|read| !named.contains(&read.group)) {
-            // It may have moved to another load balancer, which only ELBv2 can say.
-            match self.locations.remove(&read.group) {
-                Some(Location { vouched: true, .. }) => unnamed.push(read.group.clone()),
-                _ => self.again(job, read),
-            }
-        }
-        unnamed
-    }
-
-    /// A load balancer that is gone says nothing about where its groups are.
-    pub(super) fn lost(&mut self, balancer: &Name) {
-        self.locations.retain(|_, location| location.balancer != *balancer);
+        self.locations.walked(balancer, named, calls);
+        let missing = job.reads.iter().filter(|read| !named.contains(&read.group));
+        let (unnamed, moved): (Vec<_>, Vec<_>) = missing.partition(|read| self.locations.is_unnamed(&read.group));
+        moved.into_iter().for_each(|read| self.again(job, read));
+        unnamed.into_iter().map(|read| read.group.clone()).collect()
     }
 
     fn again(&mut self, job: &Job, read: &Read) {
         let source = self.slots.get(read).map_or(&job.source, |slot| &slot.source).clone();
-        self.want(read, &source, job.priority, job.started);
+        self.want(read, &source, job.want, job.started);
     }
 
     /// Forgets the groups that are no longer bound.
     pub(super) fn retain(&mut self, bound: impl Fn(&Name) -> bool) {
         self.slots.retain(|read, slot| slot.running || bound(&read.group));
         self.wanted.retain(|read| self.slots.contains_key(read));
-        self.locations.retain(|group, _| bound(group));
-        let balancers: BTreeSet<_> = self.locations.values().map(|location| &location.balancer).collect();
-        self.costs.retain(|balancer, _| balancers.contains(balancer));
+        self.locations.retain(bound);
         let namespaces: BTreeSet<_> = self.slots.values().map(|slot| &slot.source.namespace).collect();
         self.turns.retain(|namespace, _| namespaces.contains(namespace));
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::Priority::{Held, Urgent};
-    use super::*;
-
-    const T0: Time = Time::from_secs(1000);
-
-    fn read(group: &str, what: Aspect) -> Read {
-        Read { group: group.into(), what }
-    }
-
-    fn from(namespace: &str) -> Source {
-        Source { namespace: namespace.into(), role: None }
-    }
-
-    /// Runs health jobs until none is wanted, and returns their groups in order.
-    fn drain(schedule: &mut Schedule) -> Vec<Name> {
-        let (mut now, mut order) = (T0, Vec::new());
-        while !schedule.wanted.is_empty() {
-            now = now + Duration::from_millis(10);
-            let Ok(mut job) = schedule.next(now) else { continue };
-            assert_eq!(schedule.call(&mut job, now), None);
-            schedule.end(&job);
-            schedule.delivered(read(&job.group, Aspect::Health), now);
-            order.push(job.group);
-        }
-        order
-    }
-
-    #[test]
-    fn waiters_share_one_reading() {
-        let (mut schedule, health) = (Schedule::new(1.0, 10, T0), read("a", Aspect::Health));
-        (0..100).for_each(|_| assert_eq!(schedule.urge(&health, &from("shop"), Urgent, T0, T0), Status::Pending));
-        assert_eq!(drain(&mut schedule), ["a"]);
-        assert_eq!(schedule.urge(&health, &from("shop"), Urgent, T0, T0), Status::Done);
-    }
-
-    #[test]
-    fn namespaces_take_turns_and_waiters_come_first() {
-        let mut schedule = Schedule::new(1.0, 1, T0);
-        schedule.warm(&read("0", Aspect::Health), &from("idle"), Duration::ZERO, T0);
-        for (group, namespace) in [("a1", "busy"), ("a2", "busy"), ("a3", "busy"), ("b", "quiet")] {
-            schedule.urge(&read(group, Aspect::Health), &from(namespace), Urgent, T0, T0);
-        }
-        assert_eq!(drain(&mut schedule), ["a1", "b", "a2", "a3", "0"]);
-    }
-
-    #[test]
-    fn holds_leave_tokens_for_a_write_that_waits() {
-        let mut schedule = Schedule::new(1.0, 10, T0);
-        for group in 0..50 {
-            schedule.urge(&read(&group.to_string(), Aspect::Health), &from("shop"), Held, T0, T0);
-        }
-        while schedule.next(T0).is_ok() {}
-        schedule.urge(&read("9", Aspect::Health), &from("shop"), Urgent, T0, T0);
-        assert_eq!(schedule.next(T0).unwrap().group, "9");
-    }
-
-    #[test]
-    fn a_failure_is_reported_at_once_until_it_is_time_to_retry() {
-        let (mut schedule, bad) = (Schedule::new(1.0, 10, T0), read("bad", Aspect::Rules));
-        schedule.urge(&bad, &from("shop"), Urgent, T0, T0);
-        let job = schedule.next(T0).unwrap();
-        schedule.end(&job);
-        schedule.failed(&job, T0);
-        assert_eq!(schedule.urge(&bad, &from("shop"), Urgent, T0, T0), Status::Failed);
-        assert!(schedule.next(T0).is_err());
-        assert_eq!(schedule.next(T0 + Duration::from_secs(1)).unwrap().task, Task::Locate);
-    }
-
-    #[test]
-    fn an_old_failure_stops_counting_once_other_readings_succeed() {
-        let (mut schedule, bad) = (Schedule::new(1.0, 10, T0), read("bad", Aspect::Health));
-        schedule.urge(&bad, &from("shop"), Urgent, T0, T0);
-        let job = schedule.next(T0).unwrap();
-        schedule.end(&job);
-        schedule.failed(&job, T0);
-        let later = T0 + Duration::from_secs(60);
-        assert_eq!(schedule.urge(&bad, &from("shop"), Urgent, later, later), Status::Retrying);
-        schedule.delivered(read("good", Aspect::Health), later);
-        assert_eq!(schedule.urge(&bad, &from("shop"), Urgent, later, later), Status::Pending);
-    }
-
-    #[test]
-    fn a_group_that_has_left_its_balancer_is_looked_for_before_it_counts_as_idle() {
-        let (mut schedule, rules) = (Schedule::new(100.0, 100, T0), read("a", Aspect::Rules));
-        schedule.locations.insert("a".into(), Location { balancer: "lb".into(), vouched: false });
-        schedule.urge(&rules, &from("shop"), Urgent, T0, T0);
-        let walk = schedule.next(T0).unwrap();
-        schedule.end(&walk);
-        assert!(schedule.walked(&walk, &"lb".into(), &BTreeSet::new(), 2).is_empty());
-        assert_eq!(schedule.next(T0).unwrap().task, Task::Locate);
-    }
-}
+mod tests;

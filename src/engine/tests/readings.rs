@@ -55,7 +55,7 @@ fn a_throttled_call_is_made_three_times_and_slows_the_limiter() {
     let (mut readings, throttled) = (walking(), || Err(ElbError::Throttled("throttled".into())));
     assert!(call(&mut readings, 1, throttled()).1.is_empty() && call(&mut readings, 2, throttled()).1.is_empty());
     assert!(matches!(call(&mut readings, 3, throttled()).1[..], [Fact::Unreadable { .. }]));
-    assert_eq!(readings.rate(), 125.0);
+    assert_eq!(readings.rate(), 500.0);
 }
 
 #[test]

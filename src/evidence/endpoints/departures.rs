@@ -1,7 +1,7 @@
 //! Pods that have left a backend, and may still be getting its requests.
 
 use super::{Endpoints, Member, Source};
-use crate::evidence::backend::Arrival;
+use crate::evidence::group::Arrival;
 use crate::evidence::reading::is_active;
 use crate::evidence::{Departed, Departure, Pod, Time};
 
@@ -73,6 +73,13 @@ impl<'a> Endpoints<'a> {
             let unselected = source.namespace.pods_where(|labels| !source.selector.selects(labels));
             pods.extend(unselected.filter(|pod| self.departed(source, &departure.who, pod)));
         }
+        pods
+    }
+
+    /// The pods that have left, and that could still serve.
+    pub(in crate::evidence) fn former_pods(&self) -> Vec<&'a Pod> {
+        let mut pods = self.leavers(Time(i64::MIN), Time(i64::MAX));
+        pods.retain(|pod| !pod.terminating);
         pods
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Endpoints, Member};
 use crate::evidence::reading::is_active;
-use crate::evidence::{Group, Health, Pod, Targets, Time, Timing};
+use crate::evidence::{Aspect, Group, Health, Pod, Targets, Time, Timing};
 
 /// How long a node may take to pass its checks once it has a Ready pod.
 const NODE_CHECKS: Duration = Duration::from_secs(300);
@@ -30,7 +30,9 @@ impl<'a> Endpoints<'a> {
 
     /// The earliest that a fresh reading of the targets can have been sent.
     pub fn fresh_from(&self) -> Time {
-        self.departures().map(|(_, departure)| departure.at).fold(self.now - Timing::FRESH, Time::max)
+        let group = self.backend.group.as_ref();
+        let by_age = group.map_or(self.now - Timing::FRESH, |group| group.oldest_fresh(Aspect::Health, self.now));
+        self.departures().map(|(_, departure)| departure.at).fold(by_age, Time::max)
     }
 
     /// The latest reading of the targets, however old, if it speaks of single pods.

@@ -1,12 +1,12 @@
 //! Keeps a backend's backendRefs, and the history of their weights, in step with the routes that name it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
+use super::revisions::{Revision, Revisions};
 use super::{Hook, backend_hooks, stacks, upstream_hook};
-use crate::evidence::route::RouteHistory;
 use crate::evidence::{
-    Backend, BackendId, BackendRef, Destination, Evidence, Name, ObjectId, Route, Rule, Share, Stack, Time,
+    Backend, BackendId, BackendRef, Destination, Evidence, Name, ObjectId, Rule, Share, Stack, Time,
 };
 
 impl Evidence {
@@ -22,8 +22,8 @@ impl Evidence {
     fn drop_mistaken_backend_refs(&mut self, id: &BackendId) {
         let Some(backend) = self.backend(id).filter(|backend| backend.group.is_some()) else { return };
         let mistaken = |backend_ref: &BackendRef| {
-            let route =
-                backend_ref.route.as_ref().filter(|_| backend_ref.named).and_then(|id| Some((id, self.route(id)?)));
+            let route = backend_ref.route.as_ref().filter(|_| backend_ref.named);
+            let route = route.and_then(|id| Some((id, self.routing.routes.get(id)?.current.as_ref()?)));
             route.is_some_and(|(id, route)| {
                 self.rules_naming(backend, id, route).iter().all(|it| it.0.id != backend_ref.rule)
             })
@@ -77,26 +77,28 @@ impl Evidence {
     }
 
     /// Updates the backendRefs that one route gives a backend. A new backendRef gets the route's recent past replayed.
-    fn follow(
+    fn follow<'a>(
         &self,
         backend_refs: &mut Vec<BackendRef>,
         backend: &Backend,
-        (id, history): (&ObjectId, &RouteHistory),
+        (id, history): (&ObjectId, &'a Revisions),
         (at, missed): (Time, Option<Time>),
         window: Option<Duration>,
     ) {
-        let naming = |route: Option<&Route>| route.map_or(Vec::new(), |route| self.rules_naming(backend, id, route));
+        let naming =
+            |route: Option<&'a Revision>| route.map_or(Vec::new(), |route| self.rules_naming(backend, id, route));
         let current = naming(history.current.as_deref());
         let past: Vec<_> = history.past.iter().map(|past| naming(past.route.as_deref())).collect();
-        let share = |rules: &[(Rule, Share)], id: &Name| {
-            rules.iter().find(|(rule, _)| rule.id == *id).map_or(Share::NONE, |(_, share)| *share)
-        };
+        let by_id =
+            |rules: &Vec<(&'a Rule, Share)>| rules.iter().rev().map(|it| (&it.0.id, *it)).collect::<HashMap<_, _>>();
+        let (current_by_id, past_by_id): (_, Vec<_>) = (by_id(&current), past.iter().map(by_id).collect());
+        let share = |rules: &HashMap<&Name, (&Rule, Share)>, id: &Name| rules.get(id).map_or(Share::NONE, |it| it.1);
 
         // ELBv2's cookies are counted from a reading. A timer-only router's are counted from the edit.
         let cookies = |stickiness: Duration| if window.is_none() { stickiness } else { Duration::ZERO };
 
         let known = backend_refs.len();
-        let mut named: Vec<&Rule> = current.iter().chain(past.iter().rev().flatten()).map(|(rule, _)| rule).collect();
+        let mut named: Vec<&Rule> = current.iter().chain(past.iter().rev().flatten()).map(|(rule, _)| *rule).collect();
         // The controller's own group that its route does not name: an edit that no watch saw may have dropped it.
         let unseen = Rule::default();
         let in_stack = history.routes().any(|route| stacks(backend).any(|stack| route.stacks.contains(stack)));
@@ -104,23 +106,19 @@ impl Evidence {
         if named.is_empty() && in_stack && lone_stack && history.past.iter().any(|past| past.route.is_none()) {
             named.push(&unseen);
         }
-        for rule in named {
-            if backend_refs
-                .iter()
-                .any(|backend_ref| backend_ref.route.as_ref() == Some(id) && backend_ref.rule == rule.id)
-            {
-                continue;
-            }
+        let mut followed: HashSet<_> =
+            backend_refs.iter().filter(|it| it.route.as_ref() == Some(id)).map(|it| it.rule.clone()).collect();
+        for rule in named.into_iter().filter(|rule| followed.insert(rule.id.clone())) {
             let mut backend_ref = BackendRef::of(id, rule);
             let (mut since, sticky) = (Time::default(), cookies(rule.stickiness));
-            for (revision, rules) in history.past.iter().zip(&past) {
+            for (revision, rules) in history.past.iter().zip(&past_by_id) {
                 match revision.route {
                     Some(_) => backend_ref.timeline.declare(share(rules, &rule.id), since + sticky, window),
                     None => backend_ref.missed(revision.replaced, window),
                 }
                 since = revision.replaced;
             }
-            backend_ref.timeline.declare(share(&current, &rule.id), since + sticky, window);
+            backend_ref.timeline.declare(share(&current_by_id, &rule.id), since + sticky, window);
             backend_refs.push(backend_ref);
         }
 
@@ -130,10 +128,10 @@ impl Evidence {
             if let Some(replaced) = missed.filter(|_| index < known) {
                 backend_ref.missed(replaced, window);
             }
-            let rule = current.iter().map(|(rule, _)| rule).find(|rule| rule.id == backend_ref.rule);
+            let rule = current_by_id.get(&backend_ref.rule).map(|(rule, _)| *rule);
             let sticky =
                 cookies(backend_ref.declared_stickiness.max(rule.map_or(Duration::ZERO, |rule| rule.stickiness)));
-            backend_ref.timeline.declare(share(&current, &backend_ref.rule), at + sticky, window);
+            backend_ref.timeline.declare(share(&current_by_id, &backend_ref.rule), at + sticky, window);
             backend_ref.named = rule.is_some();
             if let Some(rule) = rule {
                 backend_ref.describe(rule);
@@ -143,17 +141,17 @@ impl Evidence {
         }
     }
 
-    fn rules_naming(&self, backend: &Backend, id: &ObjectId, route: &Route) -> Vec<(Rule, Share)> {
-        let hooks = backend_hooks(backend);
+    fn rules_naming<'a>(&self, backend: &Backend, id: &ObjectId, revision: &'a Revision) -> Vec<(&'a Rule, Share)> {
+        let (hooks, route) = (backend_hooks(backend), &revision.route);
         let names = |destination: &&Destination| {
             upstream_hook(&destination.to).is_some_and(|hook| hooks.contains(&hook))
                 && self.resolve(id, route, &destination.to).contains(&backend.id)
         };
         let share = |rule: &Rule| rule.destinations.iter().filter(names).map(|it| it.share).reduce(Share::plus);
-        let mut rules: Vec<_> = route.rules.iter().filter_map(|rule| Some((rule, share(rule)?))).collect();
+        let mut rules: Vec<_> = revision.rules_at(&hooks).filter_map(|rule| Some((rule, share(rule)?))).collect();
         if rules.is_empty() && stacks(backend).any(|stack| *stack == Stack::Object(id.clone())) {
             rules.extend(route.rules.iter().filter(|rule| rule.unparsable.is_some()).map(|rule| (rule, Share::ALL)));
         }
-        rules.into_iter().map(|(rule, share)| (rule.clone(), share)).collect()
+        rules
     }
 }
