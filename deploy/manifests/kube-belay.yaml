@@ -122,6 +122,14 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: "kube-belay"
 rules:
+  # The route history. RBAC cannot limit a create to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-belay-route-history]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [kube-belay-tls]
@@ -696,6 +704,28 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: kube-belay-configmaps
+  labels:
+    app.kubernetes.io/name: kube-belay
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - operations: [CREATE, UPDATE, DELETE]
+        apiGroups: [""]
+        apiVersions: ["*"]
+        resources: [configmaps]
+  matchConditions:
+    - name: by-the-guard
+      expression: request.userInfo.username == 'system:serviceaccount:kube-belay:kube-belay'
+  validations:
+    - expression: object.metadata.name == 'kube-belay-route-history'
+      message: kube-belay may write only its own ConfigMap
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: kube-belay-webhooks
   labels:
     app.kubernetes.io/name: kube-belay
@@ -757,6 +787,17 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: kube-belay-leases
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kube-belay-configmaps
+  labels:
+    app.kubernetes.io/name: kube-belay
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: kube-belay-configmaps
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

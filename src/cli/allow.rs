@@ -143,7 +143,10 @@ async fn release_covered(cluster: &Cluster, id: &ObjectId, cluster_wide: bool) -
         return pods;
     }
     let mut covered = caught::find(cluster, (!cluster_wide).then_some(&id.namespace)).await.unwrap_or_else(|error| {
-        warn(format!("cannot look for caught pods: {error}. {FALLBACK}"));
+        // Most people who may annotate a workload have never had a pod caught.
+        if error.code() != Some(403) {
+            warn(format!("cannot look for caught pods: {error}. {FALLBACK}"));
+        }
         Vec::new()
     });
     covered.retain(|pod| covers(id, pod));

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::{
     apps::v1::ReplicaSet,
     coordination::v1::Lease,
-    core::v1::{Event, Pod},
+    core::v1::{ConfigMap, Event, Pod},
     discovery::v1::EndpointSlice,
 };
 use kube::{
@@ -27,7 +27,7 @@ use crate::evidence::clip;
 const GUARD_PODS: &str = "app.kubernetes.io/name=kube-belay";
 const HOLD_LABELS: [&str; 2] = ["kube-belay.io/held", "kube-belay.io/hold"];
 const BRIDGES: &str = "endpointslice.kubernetes.io/managed-by=kube-belay.io";
-const RESERVATIONS: &str = "app.kubernetes.io/managed-by=kube-belay";
+const OWN: &str = "app.kubernetes.io/managed-by=kube-belay";
 const EVENTS: &str = "source=kube-belay";
 const PAGE_SIZE: u32 = 500;
 pub(super) const WRITES_AT_ONCE: usize = 8;
@@ -35,7 +35,7 @@ pub(super) const WRITES_AT_ONCE: usize = 8;
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "cleanup")]
 pub struct Flags {
-    /// The guard's own namespace, where its pods and Leases are [default: look in all]
+    /// The guard's own namespace, where its pods, Leases and ConfigMaps are [default: look in all]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
 
@@ -145,7 +145,8 @@ pub async fn run(flags: &Flags, client: Client) -> Result<(), Error> {
     let holds = HOLD_LABELS.map(|label| Trace { label: Some(label), ..Trace::of::<ReplicaSet>(None, labelled(label)) });
     let objects = [
         Trace::of::<EndpointSlice>(None, labelled(BRIDGES)),
-        Trace::of::<Lease>(flags.namespace.as_deref(), labelled(RESERVATIONS)),
+        Trace::of::<Lease>(flags.namespace.as_deref(), labelled(OWN)),
+        Trace::of::<ConfigMap>(flags.namespace.as_deref(), labelled(OWN)),
         Trace::of::<Event>(None, ListParams::default().fields(EVENTS)),
     ];
 

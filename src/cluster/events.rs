@@ -1,7 +1,7 @@
 //! Events. kube's recorder is not used, because it folds repeats without regard to their text.
 
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::escape;
 use super::{Api, Error, Resource};
@@ -21,11 +21,23 @@ pub struct Event {
 }
 
 pub async fn create(api: &Api, event: &Event) -> Result<(), Error> {
+    post(api, event, json!({ "generateName": "kube-belay-" })).await
+}
+
+/// Replicas that see the same thing give it the same `key`, so only the first of them creates the Event.
+pub(crate) async fn create_once(api: &Api, event: &Event, key: u64) -> Result<(), Error> {
+    match post(api, event, json!({ "name": format!("kube-belay-{key:016x}") })).await {
+        Err(error) if error.code() == Some(409) => Ok(()),
+        result => result,
+    }
+}
+
+async fn post(api: &Api, event: &Event, metadata: Value) -> Result<(), Error> {
     let Event { about, at, .. } = event;
     let body = json!({
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": { "generateName": "kube-belay-" },
+        "metadata": metadata,
         "involvedObject": {
             "apiVersion": Resource::of(about.kind).api_version(event.version),
             "kind": about.kind.as_str(),

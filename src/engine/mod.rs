@@ -194,7 +194,7 @@ impl Engine {
             Input::Admitted { object, uid } => self.holds.admitted(&object, &uid, cx),
             Input::CacheChanged => changed = true,
             Input::Draining(reads) => {
-                drop(cx.warm(&reads, Want::poll(Purpose::Drain, Time::default()), Duration::ZERO))
+                cx.warm(&reads, Want::poll(Purpose::Drain, Time::default()), Duration::ZERO);
             }
             Input::Api { ticket: Ticket(asker), result } => match asker {
                 Asker::Review(id, need) => {

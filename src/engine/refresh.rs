@@ -52,7 +52,9 @@ pub(super) fn could_clear(verdict: &Verdict, cx: &Context<'_>) -> Vec<Read> {
     let health = match verdict.reason {
         Reason::StillRegistered => verdict.expected_end().is_none(),
         Reason::TrafficLeaving => grounds.pods.registering > 0,
-        reason => !matches!(reason, Reason::EvidenceUnavailable | Reason::Strict),
+        Reason::EvidenceUnavailable | Reason::Strict => false,
+        // Whatever else is denied waits for healthy targets.
+        _ => true,
     };
     let reads_health = Endpoints::new(cx.evidence(), backend, None, cx.now).reads_health();
     let reads = [(Aspect::Rules, rules), (Aspect::Health, health && reads_health)];

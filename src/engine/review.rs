@@ -222,6 +222,7 @@ impl Review {
             return false;
         }
         *repeat = holds.is_repeat(change, cx.now);
+        change.denied_since.get_or_insert(cx.now);
         holds.denied(change, verdict, self.id, cx)
     }
 }

@@ -1,6 +1,7 @@
 //! Says what was decided: in a metric, a log line and an Event, the last two without repeats.
 
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -9,24 +10,28 @@ use super::{Decision, Guard, Recent};
 use crate::clock::now;
 use crate::cluster::events::{self, Event};
 use crate::engine::{Answer, Report, unreadable, workload_of};
-use crate::evidence::{Fact, Kind, Mode, Name, ObjectId, clip, excerpt};
+use crate::evidence::{Fact, Kind, Mode, Name, ObjectId, Time, clip, excerpt};
 use crate::policy::{Action, Change, Reason, Trouble, Verdict, brief};
 
 /// Events that wait for the API server. Past this, they are dropped: the log has them too.
 const BACKLOG: usize = 256;
+const EVENT_MINUTES: u64 = 10;
+
+/// With what tells it from other Events, on every replica alike.
+pub(super) type KeyedEvent = (Event, u64);
 
 pub(super) struct Reporter {
-    queue: mpsc::Sender<Event>,
+    queue: mpsc::Sender<KeyedEvent>,
     events: Recent,
     lines: Recent,
     complaints: Recent,
 }
 
 impl Reporter {
-    pub(super) fn new() -> (Self, mpsc::Receiver<Event>) {
+    pub(super) fn new() -> (Self, mpsc::Receiver<KeyedEvent>) {
         let (queue, events) = mpsc::channel(BACKLOG);
         let every = |minutes: u64| Recent::new(Duration::from_secs(minutes * 60));
-        (Self { queue, events: every(10), lines: every(1), complaints: every(10) }, events)
+        (Self { queue, events: every(EVENT_MINUTES), lines: every(1), complaints: every(10) }, events)
     }
 
     /// Logs a failure of the guard's own, once for each cause.
@@ -69,7 +74,11 @@ impl Guard {
             if !plain {
                 // A hundred pods of one workload get one Event.
                 let key = ((!change.is_of_a_pod()).then_some(&object.name), verdict.mode);
-                self.event((about, uid), key, (verdict.action, verdict.reason.as_str()), || message.clone());
+                // Only a ReplicaSet's record tells every replica when its hold began.
+                let began = change.denied_since.filter(|_| object.kind == Kind::ReplicaSet).unwrap_or_default();
+                self.event_since(began, (about, uid), key, (verdict.action, verdict.reason.as_str()), || {
+                    message.clone()
+                });
             }
         }
         Decision { verdict, message, wants_conflict }
@@ -156,13 +165,27 @@ impl Guard {
     /// Queues an Event, unless one with the same object, key, action and reason was queued lately.
     pub(super) fn event(
         &self,
+        about: (&ObjectId, &Name),
+        key: impl Hash,
+        what: (Action, &'static str),
+        message: impl FnOnce() -> String,
+    ) {
+        self.event_since(Time::default(), about, key, what, message);
+    }
+
+    /// Replicas share one Event in each period, and the periods are counted from when the thing `began`.
+    fn event_since(
+        &self,
+        began: Time,
         (about, uid): (&ObjectId, &Name),
-        key: impl std::hash::Hash,
+        key: impl Hash,
         (action, reason): (Action, &'static str),
         message: impl FnOnce() -> String,
     ) {
-        if self.reporter.events.is_new((uid, key, action, reason)) {
-            drop(self.reporter.queue.try_send(Event {
+        let key = (uid, key, action, reason);
+        if self.reporter.events.is_new(&key) {
+            let period = (began.secs(), now().since(began).as_secs() / 60 / EVENT_MINUTES);
+            let event = Event {
                 about: about.clone(),
                 uid: uid.clone(),
                 version: self.cache.served(about.kind),
@@ -171,13 +194,15 @@ impl Guard {
                 reason,
                 message: message(),
                 at: now(),
-            }));
+            };
+            let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((key, period));
+            drop(self.reporter.queue.try_send((event, key)));
         }
     }
 
-    pub(super) async fn send_events(&self, queue: &mut mpsc::Receiver<Event>) {
-        while let Some(event) = queue.recv().await {
-            if let Err(error) = events::create(&self.calls.api, &event).await {
+    pub(super) async fn send_events(&self, queue: &mut mpsc::Receiver<KeyedEvent>) {
+        while let Some((event, key)) = queue.recv().await {
+            if let Err(error) = events::create_once(&self.calls.api, &event, key).await {
                 self.reporter.complain("cannot create an Event", &error);
             }
         }

@@ -19,9 +19,9 @@ use tokio::time::{Instant, sleep};
 
 use super::Guard;
 use super::driver::{Driver, Message};
+use super::report::KeyedEvent;
 use crate::clock::now;
 use crate::cluster::Watcher;
-use crate::cluster::events::Event;
 use crate::engine::Engine;
 use crate::evidence::Name;
 
@@ -34,7 +34,7 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 pub struct Upkeep {
     running: Running,
     messages: mpsc::UnboundedReceiver<Message>,
-    events: mpsc::Receiver<Event>,
+    events: mpsc::Receiver<KeyedEvent>,
 }
 
 /// However the upkeep ends, the guard hears of it.
@@ -50,7 +50,7 @@ impl Upkeep {
     pub(super) fn new(
         guard: Arc<Guard>,
         messages: mpsc::UnboundedReceiver<Message>,
-        events: mpsc::Receiver<Event>,
+        events: mpsc::Receiver<KeyedEvent>,
     ) -> Self {
         Self { running: Running(guard), messages, events }
     }

@@ -33,8 +33,8 @@ impl Hold {
         let (policy, now) = (cx.policy, cx.now);
         let is_anothers = self.asked.is_none() && now < self.standby_until;
         let poll = Want::poll(if is_anothers { Purpose::Standby } else { Purpose::Denial }, self.since);
-        let held = self.verdict.as_ref().filter(|it| it.action == Action::Hold);
-        let (was_hold, polled) = (held.is_some(), held.map(|it| could_clear(it, cx)).unwrap_or_default());
+        let was_hold = self.verdict.as_ref().is_some_and(|it| it.action == Action::Hold);
+        let polled = self.verdict.as_ref().map(|it| could_clear(it, cx)).unwrap_or_default();
         let Judged { verdict, undecided, .. } = self.awaited.judge(change, (poll, &polled), cx);
         self.awaited.end_look(cx);
 

@@ -8,7 +8,7 @@ use crate::evidence::Time;
 const SLOWEST: f64 = 1.0 / 8.0;
 /// It stays at half its rate until this many calls in a row have been throttled. Slowing further while some get through
 /// would keep every hold standing, and give the account back next to nothing.
-const PATIENCE: u32 = 12;
+const PATIENCE: u32 = 30;
 const LATELY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -101,7 +101,7 @@ mod tests {
         assert_eq!((limiter.rate(), limiter.wait_for(1.0, Time(0)).unwrap().as_secs()), (0.5, 2));
         (0..5).for_each(|_| limiter.throttled(Time(0)));
         assert_eq!(limiter.rate(), 0.5);
-        (0..20).for_each(|_| limiter.throttled(Time(0)));
+        (0..PATIENCE).for_each(|_| limiter.throttled(Time(0)));
         assert_eq!(limiter.rate(), SLOWEST);
         (0..3).for_each(|_| limiter.succeeded(Time(0)));
         assert_eq!(limiter.rate(), 1.0);

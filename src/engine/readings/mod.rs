@@ -153,7 +153,10 @@ impl Readings {
     pub(crate) fn replied(&mut self, id: JobId, result: Result<ElbReply, ElbError>, now: Time) -> Vec<Fact> {
         match &result {
             Ok(_) => self.schedule.limiter.succeeded(now),
-            Err(ElbError::Throttled(_)) => self.schedule.limiter.throttled(now),
+            Err(ElbError::Throttled(_)) => {
+                self.schedule.limiter.throttled(now);
+                self.jobs.get_mut(&id).into_iter().for_each(|running| self.schedule.retry(&mut running.job));
+            }
             Err(ElbError::NotFound(_) | ElbError::Failed(_)) => {}
         }
         self.due = now;

@@ -73,6 +73,9 @@ pub(super) struct Schedule {
     walking: Vec<Name>,
     in_flight: usize,
     promised: u32,
+    /// The latest token went to a walk that had none set aside. Otherwise such a walk, of this class, is owed the next.
+    long_walk_went_last: bool,
+    owed: Option<Class>,
     /// When each namespace was last served, and each purpose of a poll.
     turns: HashMap<Name, Time>,
     poll_turns: BTreeMap<Purpose, Time>,
@@ -92,6 +95,8 @@ impl Schedule {
             walking: Vec::new(),
             in_flight: 0,
             promised: 0,
+            long_walk_went_last: false,
+            owed: None,
             turns: HashMap::default(),
             poll_turns: BTreeMap::new(),
             worked: Time::default(),
@@ -175,7 +180,7 @@ impl Schedule {
             };
             let blocked =
                 matches!(self.locations.task(read).0, Task::Walk(balancer) if self.walking.contains(&balancer));
-            (!blocked).then(|| (want.class, turn, want.place(due, slot.attempted, now), read, want))
+            (!blocked).then(|| (want.class.queue(), turn, want.place(due, slot.attempted, now), read, want))
         });
         ready.min().filter(|_| self.in_flight < MAX_IN_FLIGHT).map(|(.., read, want)| (want, read))
     }
@@ -193,13 +198,14 @@ impl Schedule {
     pub(super) fn next(&mut self, now: Time) -> Result<Job, Time> {
         let retries = self.wanted.iter().filter_map(|read| Some(self.slots[read].want?.1)).filter(|due| now < *due);
         let idle = retries.fold(NEVER, Time::min);
-        let (want, read) = self.first(now).ok_or(idle)?;
+        let (want, read) =
+            self.first(now).filter(|(it, _)| self.owed.is_none_or(|owed| it.class.queue() < owed)).ok_or(idle)?;
         let (read, (task, cost)) = (read.clone(), self.locations.task(read));
         let (burst, reserve) = (self.limiter.burst(), self.reserve(want.class, now));
+        let cost = cost.min(((burst - reserve) as u32).max(1));
         // A throttled call empties the bucket, so it is no use to save up for the calls after it.
-        let affordable = if self.limiter.was_throttled_lately(now) { 1 } else { (burst - reserve) as u32 };
-        let cost = cost.min(affordable.max(1));
-        let tokens = f64::from(self.promised + cost) + reserve;
+        let saved = if self.limiter.was_throttled_lately(now) { 1 } else { cost };
+        let tokens = f64::from(self.promised + saved) + reserve;
         if self.promised > 0 && tokens > burst {
             return Err(idle);
         }
@@ -232,17 +238,22 @@ impl Schedule {
     }
 
     /// Takes the token for one of a job's calls, or says how long to wait for it. A walk that is longer than was set
-    /// aside for it goes on a call at a time, behind whatever is more pressing.
+    /// aside for it gets every other token, unless something more pressing is wanted.
     pub(super) fn call(&mut self, job: &mut Job, now: Time) -> Option<Duration> {
-        let class = job.want.class;
+        let class = job.want.class.queue();
+        self.owed = None;
         let others = match job.promised {
-            0 if self.first(now).is_some_and(|(want, _)| want.class < class) => return Some(self.limiter.interval()),
+            0 if self.first(now).is_some_and(|(want, _)| want.class.queue() < class) => {
+                return Some(self.limiter.interval());
+            }
             0 if class >= Class::Spare => f64::from(self.promised) + self.reserve(class, now),
             0 => f64::from(self.promised),
             _ => 0.0,
         };
         let wait = self.limiter.wait_for(1.0 + others, now);
+        self.owed = (wait.is_some() && job.promised == 0 && !self.long_walk_went_last).then_some(class);
         if wait.is_none() {
+            self.long_walk_went_last = job.promised == 0;
             self.limiter.spend(1.0, now);
             if class == Class::Sweep {
                 self.sweep.spend(1.0, now);
@@ -251,6 +262,11 @@ impl Schedule {
             (job.promised, self.promised) = (job.promised - kept, self.promised - kept);
         }
         wait
+    }
+
+    /// A throttled call is to be made again, and before any job that has yet to start.
+    pub(super) fn retry(&mut self, job: &mut Job) {
+        (job.promised, self.promised) = (job.promised + 1, self.promised + 1);
     }
 
     /// Ends a job. Its readings are then marked as `delivered` or `failed`, or go on to their next step.

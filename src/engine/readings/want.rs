@@ -38,6 +38,13 @@ pub(super) enum Class {
     Sweep,
 }
 
+impl Class {
+    /// Polls take their turns among the namespaces that have holds, or many holds would starve every poll.
+    pub(super) fn queue(self) -> Self {
+        if self == Self::Hot { Self::Held } else { self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Want {
     pub(super) class: Class,

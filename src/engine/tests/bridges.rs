@@ -14,6 +14,11 @@ fn flipping() -> Rig {
 fn bridged() -> Rig {
     let mut rig = flipping();
     rig.reply(Ok(ApiReply::Done));
+    put_bridge(&mut rig);
+    rig
+}
+
+pub(super) fn put_bridge(rig: &mut Rig) {
     let slice = Bridge {
         service: "web".into(),
         uid: "slice".into(),
@@ -24,7 +29,6 @@ fn bridged() -> Rig {
         pods: vec![BridgedPod { name: "v1-0".into(), uid: "v1-0".into(), ip: address(0), ready: true }],
     };
     rig.put(id(Kind::EndpointSlice, "slice"), Object::Bridge(slice));
-    rig
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! An engine, and one Deployment behind one target group. The Service picks the ReplicaSets `v1` and `v2`, each with
 //! the one pod `v1-0` or `v2-0`. Only the first is a healthy target at the start.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use super::*;
 use crate::policy::Verdict;
@@ -22,7 +23,11 @@ pub(super) struct Rig {
     pub evidence: Evidence,
     pub now: Time,
     pub aws: Aws,
+    pub account: Account,
     pub health: [Health; 2],
+    /// What is stored, or what reading it says.
+    pub history: Result<ApiReply, ApiError>,
+    pub history_writes: u32,
     /// Checks of the cache pass at once, unless this is unset.
     pub cache_is_current: bool,
     /// The other calls to the API server, which the test answers.
@@ -32,6 +37,11 @@ pub(super) struct Rig {
     pub repeats: u32,
     pub reports: Vec<Report>,
     inputs: VecDeque<Input>,
+    /// The answers that AWS has yet to give.
+    in_flight: BTreeMap<(Time, JobId), Result<ElbReply, ElbError>>,
+    /// With when each was written.
+    objects: BTreeMap<ObjectId, (Object, Time)>,
+    loaded_at: Time,
     reviews: u64,
 }
 
@@ -74,6 +84,12 @@ impl Rig {
             answers: Vec::new(),
             repeats: 0,
             reports: Vec::new(),
+            account: Account::new(),
+            history: Ok(ApiReply::History(Arc::default(), None)),
+            history_writes: 0,
+            in_flight: BTreeMap::new(),
+            objects: BTreeMap::new(),
+            loaded_at: Time::default(),
             inputs: VecDeque::new(),
             reviews: 0,
         };
@@ -94,34 +110,74 @@ impl Rig {
             rig.put_pod(index, true);
         }
         rig.select([("app", "web")].into_iter().collect());
-        let (route, service) = (id(Kind::Ingress, "web"), id(Kind::Service, "web"));
-        let destinations = Rule::split(vec![(Upstream::Service { service, port: None, subset: None }, 1)]);
-        let rules = vec![Rule { id: "web".into(), destinations, ..Rule::default() }];
-        let stack = Stack::Object(route.clone());
-        rig.put(route, Object::Route(Route { rules, stacks: vec![stack.clone()], for_elb: true, ..Route::default() }));
+        rig.add_group("shop", "web");
+        rig.wait(120.0);
+        rig
+    }
+
+    /// An Ingress, a target group and a load balancer of this name, for a namespace's Service.
+    pub(crate) fn add_group(&mut self, namespace: &str, name: &str) {
+        self.account.groups.insert(name.into(), format!("loadbalancer/app/{name}").into());
+        let route = ObjectId::new(Kind::Ingress, namespace, name);
+        self.declare_in(&route, 100);
         let binding = Binding {
-            uid: "web".into(),
-            group: "web".into(),
+            uid: name.into(),
+            group: name.into(),
             service: "web".into(),
             port: None,
             ip_targets: Some(true),
-            stack: Some(stack),
+            stack: Some(Stack::Object(route)),
             nlb: false,
             role: None,
         };
-        rig.put(id(Kind::Binding, "web"), Object::Binding(binding));
-        rig.wait(120.0);
-        rig
+        self.put(ObjectId::new(Kind::Binding, namespace, name), Object::Binding(binding));
+    }
+
+    /// The same Deployment and Service in another namespace, behind a target group of its name.
+    pub(crate) fn copy_to(&mut self, namespace: &str) {
+        let is_copied = |id: &ObjectId| id.namespace == "shop" && !matches!(id.kind, Kind::Ingress | Kind::Binding);
+        for (id, (object, _)) in self.objects.clone().into_iter().filter(|(id, _)| is_copied(id)) {
+            let name = if id.kind == Kind::Namespace { namespace } else { &id.name };
+            self.put(ObjectId::new(id.kind, namespace, name), object);
+        }
+        self.add_group(namespace, namespace);
+    }
+
+    pub(crate) fn declare(&mut self, percent: u64) {
+        self.declare_in(&id(Kind::Ingress, "web"), percent);
+    }
+
+    fn declare_in(&mut self, route: &ObjectId, percent: u64) {
+        let service =
+            Upstream::Service { service: route.beside(Kind::Service, &"web".into()), port: None, subset: None };
+        let destinations = Rule::split(vec![(service, percent), (Upstream::Elsewhere("other".into()), 100 - percent)]);
+        let rules = vec![Rule { id: "web".into(), destinations, ..Rule::default() }];
+        let (stacks, version) = (vec![Stack::Object(route.clone())], self.now.0 as u64);
+        self.put(route.clone(), Object::Route(Route { rules, stacks, for_elb: true, version, ..Route::default() }));
+    }
+
+    /// A new process, which lists every object anew after `meanwhile` has changed some.
+    pub(crate) fn replace(&mut self, meanwhile: impl FnOnce(&mut Self)) {
+        let (stored, aws) = (self.history.clone(), std::mem::replace(&mut self.aws, Aws::Waits));
+        meanwhile(self);
+        (self.history, self.aws, self.evidence) = (stored, aws, Evidence::new(Timing::default()));
+        for (id, (object, written)) in self.objects.clone() {
+            self.evidence.apply(Fact::Stored { id, object, at: self.now, missed: Some(written) });
+        }
+        self.loaded_at = self.now;
+        self.restart();
     }
 
     /// A new process, with the same cache.
     pub(crate) fn restart(&mut self) {
         self.engine = Engine::new(settings(), self.now);
         self.calls.clear();
+        self.in_flight.clear();
         self.tell(Input::CacheChanged);
     }
 
     pub(crate) fn put(&mut self, id: ObjectId, object: Object) {
+        self.objects.insert(id.clone(), (object.clone(), self.now));
         self.evidence.apply(Fact::Stored { id, object, at: self.now, missed: None });
         self.tell(Input::CacheChanged);
     }
@@ -148,10 +204,9 @@ impl Rig {
     }
 
     pub(crate) fn select(&mut self, selector: Labels) {
-        self.put(
-            id(Kind::Service, "web"),
-            Object::Service(Service { uid: "web".into(), selector, ..Service::default() }),
-        );
+        let (edited, version) = (self.objects.contains_key(&id(Kind::Service, "web")), self.now.0 as u64);
+        let service = Service { uid: "web".into(), selector, edited, version, ..Service::default() };
+        self.put(id(Kind::Service, "web"), Object::Service(service));
     }
 
     pub(crate) fn edit_replica_set(&mut self, name: &str, edit: impl FnOnce(&mut ReplicaSet)) {
@@ -161,7 +216,7 @@ impl Rig {
     }
 
     pub(crate) fn answer_from_cache(&self, change: Change) -> Option<Verdict> {
-        let cache = View { evidence: &self.evidence, loaded_at: Some(Time::default()), blind: None };
+        let cache = View { evidence: &self.evidence, loaded_at: Some(self.loaded_at), blind: None };
         settings().answer_from_cache(vec![change], &cache, self.now).ok().map(|answer| answer.verdict)
     }
 
@@ -191,18 +246,53 @@ impl Rig {
         let Some(&(_, ApiCall::Label { ref object, held, record, .. })) = self.calls.front() else {
             panic!("no labels are being written: {:?}", self.calls);
         };
-        self.edit_replica_set(&object.name.clone(), |it| (it.held, it.hold) = (held, record));
+        let stored = self.evidence.replica_set(object).unwrap().clone();
+        self.put(object.clone(), Object::ReplicaSet(ReplicaSet { held, hold: record, ..stored }));
         self.reply(Ok(ApiReply::Labelled { version: 1 }));
         (held, record.is_some())
     }
 
     pub(crate) fn wait(&mut self, seconds: f64) {
         let until = self.now + Duration::from_secs_f64(seconds);
-        while let Some(due) = self.engine.poll_timeout().filter(|due| *due <= until) {
+        loop {
+            let answer = self.in_flight.first_key_value().map(|((at, _), _)| *at);
+            let next = self.engine.poll_timeout().into_iter().chain(answer).min();
+            let Some(due) = next.filter(|due| *due <= until) else { break };
             self.now = self.now.max(due);
-            self.tell(Input::Timeout);
+            match self.in_flight.first_entry().filter(|_| answer == next).map(|it| it.remove_entry()) {
+                Some(((_, job), result)) => self.tell(Input::Elb { job, result }),
+                None => self.tell(Input::Timeout),
+            }
         }
         self.now = self.now.max(until);
+    }
+
+    /// The seconds until the engine makes a call that the test has to answer.
+    #[track_caller]
+    pub(crate) fn wait_for_a_call(&mut self) -> f64 {
+        let start = self.now;
+        while self.calls.is_empty() {
+            assert!(self.now < start + Duration::from_secs(1200), "no call is ever made");
+            self.wait(0.1);
+        }
+        self.now.since(start).as_secs_f64()
+    }
+
+    /// Has a ReplicaSet's scale-down held, and its label stored.
+    #[track_caller]
+    pub(crate) fn hold(&mut self, change: Change) {
+        self.review(change);
+        self.wait_for_a_call();
+        assert_eq!(self.store_labels(), (true, true));
+        assert_eq!(self.answer().0, Action::Hold);
+    }
+
+    /// The seconds until the held label is taken off.
+    #[track_caller]
+    pub(crate) fn wait_for_the_wake_up(&mut self) -> f64 {
+        let seconds = self.wait_for_a_call();
+        assert_eq!(self.store_labels(), (false, true));
+        seconds
     }
 
     /// Goes on until the engine waits for the test, or for time to pass.
@@ -210,7 +300,7 @@ impl Rig {
         self.inputs.push_back(input);
         while let Some(input) = self.inputs.pop_front() {
             self.now = self.now + Duration::from_micros(1);
-            let cache = View { evidence: &self.evidence, loaded_at: Some(Time::default()), blind: None };
+            let cache = View { evidence: &self.evidence, loaded_at: Some(self.loaded_at), blind: None };
             self.engine.handle(input, &cache, self.now);
             while let Some(effect) = self.engine.poll_effect() {
                 self.carry_out(effect);
@@ -232,30 +322,27 @@ impl Rig {
             } if self.cache_is_current => {
                 self.inputs.push_back(Input::Api { ticket, result: Ok(ApiReply::Done) });
             }
+            Effect::Api { ticket, call: ApiCall::ReadHistory, .. } => {
+                self.inputs.push_back(Input::Api { ticket, result: self.history.clone() });
+            }
+            Effect::Api { ticket, call: ApiCall::WriteHistory(history), .. } => {
+                (self.history, self.history_writes) = (Ok(ApiReply::History(history, None)), self.history_writes + 1);
+                self.inputs.push_back(Input::Api { ticket, result: Ok(ApiReply::Done) });
+            }
             Effect::Api { ticket, call, .. } => self.calls.push_back((ticket, call)),
             Effect::Elb { job, call } => {
                 let result = match self.aws {
-                    Aws::Answers => Ok(self.describe(&call.operation)),
+                    Aws::Answers => self.account.answer(call, self.health, self.now),
                     Aws::Fails => Err(ElbError::Failed("AWS is down".into())),
                     Aws::Waits => return,
                 };
-                self.inputs.push_back(Input::Elb { job, result });
+                match self.account.latency() {
+                    Duration::ZERO => self.inputs.push_back(Input::Elb { job, result }),
+                    latency => drop(self.in_flight.insert((self.now + latency, job), result)),
+                }
             }
             Effect::Learn(fact) => self.evidence.apply(fact),
             Effect::Report(report) => self.reports.push(report),
-        }
-    }
-
-    fn describe(&self, operation: &Operation) -> ElbReply {
-        match operation {
-            Operation::DescribeTargetGroups => ElbReply::Balancer(Some("loadbalancer/app/shop".into())),
-            Operation::DescribeTargetHealth => ElbReply::Targets(
-                [0, 1].map(|it| Target { ip: Some(address(it)), health: self.health[it] }.into()).into(),
-            ),
-            Operation::DescribeListeners { .. } | Operation::DescribeRules { .. } => {
-                let rule = LiveRule { share: Share::ALL, groups: 1, ..LiveRule::default() };
-                ElbReply::Page { listeners: Vec::new(), rules: vec![("web".into(), rule)], marker: None }
-            }
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Live, Timeline};
+use super::Timeline;
 use crate::evidence::{Share, Stamp, Time};
 
 impl Timeline {
@@ -26,11 +26,11 @@ impl Timeline {
         all.flatten().max().unwrap_or_default()
     }
 
-    /// Whether it foresaw that a reading could show this.
-    fn explains(&self, live: Live) -> bool {
-        let before = self.live.into_iter().flat_map(|it| [it.least, it.most]).chain(self.declared).map(Some);
-        let known: Vec<_> = before.chain(self.replaced.iter().map(|it| it.share)).collect();
-        known.contains(&None) || [live.least, live.most].iter().all(|share| known.contains(&Some(*share)))
+    /// Whether it accounts for a reading that shows this share.
+    fn explains(&self, share: Share) -> bool {
+        let present = self.live.into_iter().flat_map(|it| [it.least, it.most]).chain(self.declared);
+        present.chain(self.settling.iter().filter_map(|it| it.share)).any(|it| it == share)
+            || self.replaced.iter().any(|it| it.share.is_none_or(|it| it == share))
     }
 
     /// `theirs`, with what this one has seen for itself. Absent if their latest readings do not bear each other out.
@@ -42,7 +42,9 @@ impl Timeline {
     ) -> Option<Self> {
         let (mut merged, live) = (theirs.clone(), self.live.unwrap_or_default());
         if read_here.sent >= read_there.answered {
-            theirs.explains(live).then(|| merged.observe(live, read_here, stickiness))?;
+            let gone_since = self.settling.iter().filter(|it| it.from > read_there.answered).filter_map(|it| it.share);
+            let mut seen_since = gone_since.chain([live.least, live.most]);
+            seen_since.all(|share| theirs.explains(share)).then(|| merged.observe(live, read_here, stickiness))?;
         } else if read_there.sent < read_here.answered && theirs.live.unwrap_or_default() != live {
             return None;
         }

@@ -3,6 +3,7 @@
 mod aws;
 mod claims;
 mod dead_watch;
+mod history;
 mod reservations;
 mod restarts;
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use testbed::releases::Split;
-use testbed::{Testbed, json, kind, manifest, pause, secs, until_admitted};
+use testbed::{Json, Testbed, json, kind, manifest, pause, secs, until_admitted};
 
 use super::Releases;
 use crate::BINARY;
@@ -90,4 +90,22 @@ async fn a_restart_does_not_shorten_a_settle_time() {
         waited(kind::DEPLOYMENT, "deselected")
     );
     assert!([&waits.0, &waits.1, &waits.2].iter().all(|(_, wait)| *wait >= secs(SETTLE)), "{waits:?}");
+}
+
+#[tokio::test]
+async fn a_hold_that_two_replicas_deny_gets_one_event() {
+    let (bed, first) = guarded().await;
+    let second = bed.guard(BINARY).start().await;
+    let web = bed.ping_pong("web", 1).await;
+    bed.elb.rule_writes.stall();
+    until_admitted("the weight moves", async || web.declare(0, 100).await).await;
+    for guard in [&first, &second] {
+        guard.register().await;
+        web.scale("v1", 0).await.assert_held("traffic-leaving");
+        assert!(guard.metrics().await.decisions("hold", "traffic-leaving") > 0.0);
+    }
+    bed.kube.wait_for_guard_event("web", "traffic-leaving").await;
+    pause(1.0).await;
+    let events = bed.kube.events("web").await;
+    assert_eq!(events.iter().filter(|event| event["message"].text().contains("traffic-leaving")).count(), 1);
 }

@@ -165,6 +165,10 @@ async fn the_guards_token_can_write_only_what_is_the_guards_own() {
     assert_eq!(guard.try_create(slice("bridge", "kube-belay.io")).await.code, 403);
     assert_eq!(at_home.try_create(lease("kube-belay-reservations-0")).await.code, 403);
 
+    let history = at_home.create(kind::CONFIG_MAP.named("kube-belay-route-history")).await;
+    at_home.replace(history).await.assert_ok();
+    assert_eq!(at_home.read(&at_home.path(kind::CONFIG_MAP, "other")).await.code, 403);
+
     release.upgrade(&["allowEnforce=true"]).await;
     eventually("the grant takes effect", async || hold(&guard, &set).await.is_ok()).await;
     guard.label(kind::REPLICA_SET, &set, "kube-belay.io/held", None).await.assert_ok();
@@ -186,6 +190,7 @@ async fn the_guards_token_can_write_only_what_is_the_guards_own() {
     assert_confined(guard.delete(kind::ENDPOINT_SLICE, theirs.name()).await);
     assert_confined(guard.replace(theirs.labelled("endpointslice.kubernetes.io/managed-by", "kube-belay.io")).await);
     assert_confined(at_home.try_create(lease("other")).await);
+    assert_confined(at_home.try_create(kind::CONFIG_MAP.named("other")).await);
 
     for configuration in [kind::VALIDATING_WEBHOOKS, kind::MUTATING_WEBHOOKS] {
         let edit = async |change: Value| {

@@ -34,6 +34,14 @@ validations:
     message: kube-belay may write only its own Leases
 {{- end }}
 
+{{- define "kube-belay.policy.configmaps" -}}
+group: '""'
+resources: [configmaps]
+validations:
+  - expression: object.metadata.name == 'kube-belay-route-history'
+    message: kube-belay may write only its own ConfigMap
+{{- end }}
+
 {{- define "kube-belay.policy.webhooks" -}}
 group: admissionregistration.k8s.io
 resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
@@ -111,7 +119,7 @@ object.metadata.?finalizers == oldObject.metadata.?finalizers
 {{- end }}
 
 {{- if .Values.admissionPolicy.enabled }}
-{{- $names := list "replicasets" "endpointslices" "leases" "webhooks" }}
+{{- $names := list "replicasets" "endpointslices" "leases" "configmaps" "webhooks" }}
 {{- if include "kube-belay.catches" . }}{{ $names = append $names "pods" }}{{ end }}
 {{- range $name := $names }}
 {{- $policy := include (print "kube-belay.policy." $name) $ | fromYaml }}

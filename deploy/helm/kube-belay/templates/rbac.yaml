@@ -84,13 +84,20 @@ kind: ClusterRoleBinding
 metadata:
   {{- include "kube-belay.clusterMetadata" . | nindent 2 }}
 {{ include "kube-belay.binding" (dict "root" . "kind" "ClusterRole" "name" "kube-belay") }}
-{{- if or $enforces $selfIssues }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "kube-belay.metadata" . | nindent 2 }}
 rules:
+  # The route history. RBAC cannot limit a create to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-belay-route-history]
+    verbs: [get, update]
   {{- if $enforces }}
   # Reservations.
   - apiGroups: [coordination.k8s.io]
@@ -109,4 +116,3 @@ kind: RoleBinding
 metadata:
   {{- include "kube-belay.metadata" . | nindent 2 }}
 {{ include "kube-belay.binding" (dict "root" . "kind" "Role" "name" "kube-belay") }}
-{{- end }}

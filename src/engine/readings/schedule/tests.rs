@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::engine::readings::Priority::{Held, Urgent};
 
