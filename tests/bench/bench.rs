@@ -5,6 +5,9 @@
 mod account;
 mod cluster;
 mod floor;
+#[expect(dead_code, reason = "only Argo Rollouts is run here")]
+#[path = "../peers/kit.rs"]
+mod kit;
 mod load;
 mod report;
 mod review;
@@ -17,6 +20,7 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 use cluster::{Cluster, Shape};
 use report::Report;
+use rows::delay::Case;
 use servers::Host;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -41,8 +45,12 @@ enum Row {
     Rest,
     /// One rollout, from safe to released
     Release,
-    /// 50 rollouts at once
+    /// 50 rollouts at once, which `delay` includes
     Rollouts,
+    /// The time that the guard adds to a release
+    Delay,
+    /// Edits of a VirtualService with 100 and with 1,000 routes
+    Routes,
     /// Memory and metric series under churn
     Churn,
 }
@@ -71,6 +79,18 @@ struct Flags {
 
     #[arg(long, default_value = "30", value_parser = clap::value_parser!(u32).range(6..))]
     churn_minutes: u32,
+
+    /// The cases of `delay` to measure; all of them by default
+    #[arg(long, value_delimiter = ',')]
+    cases: Vec<Case>,
+
+    /// The seconds after which `delay` stops waiting for a release, a hold or a caught pod
+    #[arg(long, default_value = "300", value_parser = clap::value_parser!(u32).range(90..))]
+    patience: u32,
+
+    /// Print the timeline and the guard's logs after each case of `delay`
+    #[arg(long)]
+    trace: bool,
 
     /// Be the floor
     #[arg(long, hide = true, num_args = 3, value_names = ["ADDRESS", "CERT", "KEY"])]
@@ -123,11 +143,18 @@ async fn measure(flags: &Flags) {
     if wanted(Row::Rest) {
         rows::aws::at_rest(&host, &Cluster::replayed(usual).await, &mut report).await;
     }
+    let (patience, trace) = (testbed::secs(flags.patience.into()), flags.trace);
+    let setting = rows::delay::Setting::new(&host.binary, flags.size, patience, trace);
     if wanted(Row::Release) {
-        rows::aws::one_rollout(&host, &mut report).await;
+        rows::delay::rollouts::one(&setting, &mut report).await;
     }
-    if wanted(Row::Rollouts) {
-        rows::aws::many_rollouts(&host, flags.size, &mut report).await;
+    let chosen = |case: &Case| {
+        (wanted(Row::Delay) && (flags.cases.is_empty() || flags.cases.contains(case)))
+            || (wanted(Row::Rollouts) && *case == Case::Rollouts)
+    };
+    rows::delay::measure(&setting, Case::value_variants().iter().copied().filter(chosen).collect(), &mut report);
+    if wanted(Row::Routes) {
+        rows::routes::measure(&host, &mut report).await;
     }
     if wanted(Row::Churn) {
         rows::churn::measure(&host, flags.size, flags.churn_minutes, &mut report).await;

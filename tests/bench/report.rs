@@ -17,6 +17,10 @@ impl Report {
         self.add(format!("| {measure} | {figure} | | |"));
     }
 
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     fn add(&mut self, line: String) {
         progress(&line);
         self.0.push(line);

@@ -117,7 +117,7 @@ impl Server {
 
     /// A field of `/proc/PID/status`, such as `VmHWM`, in MiB.
     pub fn mib(&self, field: &str) -> f64 {
-        status(&self.process.id().to_string(), field).trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+        mib(&self.process, field)
     }
 }
 
@@ -127,6 +127,10 @@ impl Guard {
         assert_eq!(response.code, 200, "cannot read the guard's metrics: {}", response.body);
         Metrics::parse(&response.body)
     }
+}
+
+pub fn mib(process: &Process, field: &str) -> f64 {
+    status(&process.id().to_string(), field).trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
 }
 
 fn status(process: &str, field: &str) -> String {

@@ -1,7 +1,10 @@
-//! The folder that holds the controllers, which this project neither ships nor builds.
+//! The folder that holds the controllers, which this project neither ships nor builds. The benchmarks use it too.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
+
+use testbed::{Json, Testbed, eventually, kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Peer {
@@ -44,7 +47,19 @@ impl Kit {
         self.path(peer, peer.names()[1])
     }
 
-    pub fn crds(&self, peer: Peer) -> PathBuf {
+    pub async fn install_crds(&self, bed: &Testbed, peers: &BTreeSet<Peer>) {
+        for peer in peers {
+            let crds = self.crds(*peer).display().to_string();
+            bed.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds]).await.assert_success();
+        }
+        // `kubectl wait` gives up on a definition that has no conditions yet.
+        eventually("the CRDs are established", async || {
+            bed.kube.list(kind::CRD, "").await.iter().all(|crd| crd.has_condition("Established"))
+        })
+        .await;
+    }
+
+    fn crds(&self, peer: Peer) -> PathBuf {
         self.path(peer, "crds")
     }
 
@@ -57,4 +72,12 @@ impl Kit {
     fn path(&self, peer: Peer, name: &str) -> PathBuf {
         self.0.join(peer.names()[0]).join(name)
     }
+}
+
+/// `verify` has it check weights and targets in ELBv2.
+pub fn configure_argo(command: &mut Command, verify: bool) {
+    // It can only listen on every interface, and runs on without a listener whose port is not valid.
+    command.args(["--leader-elect=false", "--metricsPort=-1", "--healthzPort=-1", "--qps=200", "--burst=400"]);
+    command.arg(format!("--aws-verify-target-group={verify}"));
+    command.env("ROLLOUT_VERIFY_RETRY_INTERVAL", "1").env("POD_NAMESPACE", "default");
 }

@@ -7,10 +7,10 @@ use std::process::Command;
 use testbed::guard::webhooks;
 use testbed::host::{Port, Process};
 use testbed::moto::{Moto, field};
-use testbed::{Guard, Json, StandIn, Testbed, With, eventually, json, kind, secs};
+use testbed::{Guard, StandIn, Testbed, With, json, kind, secs};
 
 use crate::flow::Flow;
-use crate::kit::{Kit, Peer};
+use crate::kit::{Kit, Peer, configure_argo};
 
 /// The namespace label that asks for readiness gates.
 pub const GATES: &str = "elbv2.k8s.aws/pod-readiness-gate-inject";
@@ -75,15 +75,7 @@ impl Stage {
         bed.elb.set_quota(1000.0, 1000.0);
         bed.mesh.set_lag(secs(2.5));
         let peers: BTreeSet<Peer> = flows.iter().flat_map(|flow| flow.peers()).collect();
-        for peer in &peers {
-            let crds = kit.crds(*peer).display().to_string();
-            bed.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds]).await.assert_success();
-        }
-        // `kubectl wait` gives up on a definition that has no conditions yet.
-        eventually("the CRDs are established", async || {
-            bed.kube.list(kind::CRD, "").await.iter().all(|crd| crd.has_condition("Established"))
-        })
-        .await;
+        kit.install_crds(&bed, &peers).await;
 
         let moto = if cast == Cast::Plain { None } else { Some(Moto::start(&bed).await) };
         let (processes, ports) = Default::default();
@@ -129,10 +121,7 @@ impl Stage {
     }
 
     fn argo(&self, command: &mut Command) {
-        // It can only listen on every interface, and runs on without a listener whose port is not valid.
-        command.args(["--leader-elect=false", "--metricsPort=-1", "--healthzPort=-1", "--qps=200", "--burst=400"]);
-        command.arg(format!("--aws-verify-target-group={}", self.cast == Cast::RealTargets));
-        command.env("ROLLOUT_VERIFY_RETRY_INTERVAL", "1").env("POD_NAMESPACE", "default");
+        configure_argo(command, self.cast == Cast::RealTargets);
     }
 
     fn flagger(&mut self, command: &mut Command) {

@@ -2,8 +2,10 @@
 
 pub mod aws;
 pub mod churn;
+pub mod delay;
 pub mod memory;
 pub mod pod_delete;
 pub mod ready;
 pub mod reviews;
+pub mod routes;
 pub mod scale;

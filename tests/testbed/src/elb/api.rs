@@ -1,13 +1,14 @@
 //! The query protocol: form-encoded requests in, XML out, with paging, throttling and faults.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 
 use super::model::{Balancer, Group};
 use super::xml::{self, list, tag};
@@ -27,6 +28,8 @@ pub enum Fault {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub at: Instant,
+    /// The access key that signed it, or "".
+    pub caller: String,
     pub action: String,
     pub params: BTreeMap<String, String>,
     pub fault: Option<Fault>,
@@ -38,6 +41,8 @@ pub(super) struct Front {
     /// A fault, and the text that a call's action or one of its parameters must contain to suffer it.
     faults: Vec<(Fault, String)>,
     page_size: usize,
+    /// Milliseconds, and the dice that pick among them.
+    latency: Option<(RangeInclusive<u64>, fastrand::Rng)>,
     burst: f64,
     rate: f64,
     tokens: f64,
@@ -46,8 +51,8 @@ pub(super) struct Front {
 
 impl Default for Front {
     fn default() -> Self {
-        let (calls, faults) = Default::default();
-        Self { calls, faults, page_size: 400, burst: 40.0, rate: 10.0, tokens: 40.0, refilled: Instant::now() }
+        let (calls, faults, latency) = Default::default();
+        Self { calls, faults, latency, page_size: 400, burst: 40.0, rate: 10.0, tokens: 40.0, refilled: Instant::now() }
     }
 }
 
@@ -59,7 +64,11 @@ impl Front {
             .map(|(fault, _)| *fault)
     }
 
-    fn admit(&mut self, params: &Params) -> Option<Fault> {
+    fn next_latency(&mut self) -> Option<Duration> {
+        self.latency.as_mut().map(|(range, dice)| Duration::from_millis(dice.u64(range.clone())))
+    }
+
+    fn admit(&mut self, caller: &str, params: &Params) -> Option<Fault> {
         let now = Instant::now();
         self.tokens = self.burst.min(self.tokens + self.rate * (now - self.refilled).as_secs_f64());
         self.refilled = now;
@@ -69,7 +78,13 @@ impl Front {
             self.tokens -= 1.0;
             self.fault_for(params)
         };
-        self.calls.push(Call { at: now, action: params.action().into(), params: params.0.clone(), fault });
+        self.calls.push(Call {
+            at: now,
+            caller: caller.into(),
+            action: params.action().into(),
+            params: params.0.clone(),
+            fault,
+        });
         fault
     }
 }
@@ -98,6 +113,11 @@ impl Elb {
     pub fn set_quota(&self, burst: f64, per_second: f64) {
         let front = &mut self.account.lock().front;
         (front.burst, front.tokens, front.rate) = (burst, burst, per_second);
+    }
+
+    /// Makes each answer take some of these milliseconds, in a seeded order. The account is read halfway through.
+    pub fn set_latency(&self, millis: RangeInclusive<u64>, seed: u64) {
+        self.account.lock().front.latency = Some((millis, fastrand::Rng::with_seed(seed)));
     }
 
     /// Every call over the wire so far. The stand-ins make none.
@@ -154,10 +174,21 @@ pub(super) async fn serve(elb: Elb, listener: tokio::net::TcpListener) {
     axum::serve(listener, Router::new().fallback(answer).with_state(elb)).await.expect("the simulated ELBv2 failed");
 }
 
-async fn answer(State(elb): State<Elb>, body: Bytes) -> Response {
+fn access_key(headers: &HeaderMap) -> Option<&str> {
+    headers.get("authorization")?.to_str().ok()?.split_once("Credential=")?.1.split('/').next()
+}
+
+async fn answer(State(elb): State<Elb>, headers: HeaderMap, body: Bytes) -> Response {
     let params = Params(form_urlencoded::parse(&body).into_owned().collect());
     let action = params.action();
-    let fault = elb.account.lock().front.admit(&params);
+    let fault = elb.account.lock().front.admit(access_key(&headers).unwrap_or_default(), &params);
+    let latency = elb.account.lock().front.next_latency();
+    let travel = async || {
+        if let Some(latency) = latency {
+            tokio::time::sleep(latency / 2).await;
+        }
+    };
+    travel().await;
     while fault == Some(Fault::Hang) && elb.account.lock().front.fault_for(&params) == fault {
         tokio::time::sleep(crate::wait::TICK).await;
     }
@@ -178,6 +209,7 @@ async fn answer(State(elb): State<Elb>, body: Bytes) -> Response {
         body.truncate(body.floor_char_boundary(body.len() / 2));
         body += "<<\u{1}";
     }
+    travel().await;
     (status, [("content-type", "text/xml")], body).into_response()
 }
 

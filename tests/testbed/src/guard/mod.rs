@@ -12,10 +12,13 @@ pub use metrics::{Metrics, Sample};
 use serde_json::{Value, json};
 
 use crate::host::{Authority, Http, Output, Port, Process, Scratch, run};
-use crate::{Kube, Testbed, With, eventually, kind};
+use crate::{Json, Kube, Testbed, With, eventually, kind};
 
 /// The guard's own namespace.
 pub const NAMESPACE: &str = "kube-belay";
+
+/// The namespace label of [`Guard::register_beside`].
+pub const OTHER_REPLICA: &str = "testbed/other-replica";
 
 /// A guard that has yet to start: enforcing, with short times, and an administrator's rights.
 pub struct Launcher {
@@ -197,6 +200,21 @@ impl Guard {
     pub async fn register(&self) {
         for configuration in [self.launcher.validating, webhooks::mutating] {
             webhooks::install(&self.launcher.kube, configuration(&self.url(), &self.launcher.bundle)).await;
+        }
+    }
+
+    /// Sends `other` the reviews of the namespaces that have the label [`OTHER_REPLICA`], and this replica the rest.
+    pub async fn register_beside(&self, other: &Self) {
+        for configuration in [self.launcher.validating, webhooks::mutating] {
+            let mut hooks = Vec::new();
+            for (replica, prefix, operator) in [(self, "", "DoesNotExist"), (other, "other.", "Exists")] {
+                let selector = json!({"matchExpressions": [{"key": OTHER_REPLICA, "operator": operator}]});
+                for hook in configuration(&replica.url(), &replica.launcher.bundle)["webhooks"].items() {
+                    let name = format!("{prefix}{}", hook["name"].text());
+                    hooks.push(hook.clone().with(json!({"name": name, "namespaceSelector": selector})));
+                }
+            }
+            webhooks::install(&self.launcher.kube, configuration("", "").with(json!({"webhooks": hooks}))).await;
         }
     }
 
