@@ -67,7 +67,7 @@ pub async fn measure(setting: &Setting, fleet: Fleet, report: &mut Report) {
     let short = apps.iter().filter(|app| app.fewest_healthy.get() < need).count();
     let figure = format!("{short}; fewest healthy targets {}, and {} with gates", fewest(&apps), fewest(&gated_apps));
     report.judge(&format!("{case}: below the need of {need}"), figure, "0", short == 0);
-    replicas.end(case, quota, report);
+    replicas.end(case, quota, report).await;
     join_all(meters.into_iter().map(async |meter| meter.finish().await.assert_lossless())).await;
 }
 

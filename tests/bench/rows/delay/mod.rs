@@ -4,11 +4,11 @@
 
 mod argo;
 mod deployments;
-mod holds;
 mod quota;
 mod restarts;
 mod rig;
 pub mod rollouts;
+mod writes;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -97,6 +97,11 @@ async fn run(setting: &Setting, case: Case) -> Report {
         Case::Deployment => deployments::measure(setting, deployments::LARGE, &mut report).await,
     }
     report
+}
+
+async fn release_after(turn: MutexGuard<'_, ()>, seconds: f64) {
+    pause(seconds).await;
+    drop(turn);
 }
 
 /// Waits with no limit, and at an even pace: `eventually` slows down, which would blur the times.

@@ -3,10 +3,11 @@
 use futures::future::join_all;
 use testbed::argo::{PingPong, Rollout};
 use testbed::elb::BalancerType;
-use testbed::{Testbed, json, pause, secs, until_admitted};
+use testbed::{Testbed, json, pause, secs};
 
 use super::rig::{self, Catching, LATE, Replicas, SETTLE};
-use super::{Setting, holds};
+use super::writes::{insist, retire};
+use super::{Setting, release_after};
 use crate::report::{Report, progress};
 
 const REASONS: [&str; 2] = ["traffic-leaving", "still-registered"];
@@ -27,8 +28,10 @@ pub async fn measure(setting: &Setting, report: &mut Report) {
     let mut scenes = join_all(beds.iter().map(|bed| Scene::set(setting, bed))).await;
     drop(turn);
     join_all(scenes.iter().map(|scene| scene.replicas.rest(3))).await;
+    let turn = setting.turn().await;
     progress("Restarts: the holds start");
-    let runs = join_all(scenes.iter_mut().zip(sides).map(|(scene, side)| scene.play(setting, side))).await;
+    let runs = join_all(scenes.iter_mut().zip(sides).map(|(scene, side)| scene.play(setting, side)));
+    let (runs, ()) = tokio::join!(runs, release_after(turn, DISTURBED_AT + 10.0));
 
     let alone = runs[0].0;
     for (side, (times, _)) in sides.iter().zip(&runs).skip(1) {
@@ -65,14 +68,14 @@ impl<'a> Scene<'a> {
         let Self { bed, replicas, weighted, flipped } = self;
         let meters = join_all([weighted.entrance(), flipped.entrance()].map(|entrance| bed.meter(entrance))).await;
         let quota = replicas.begin();
-        until_admitted("the weights move", async || weighted.declare(0, 100).await).await;
-        until_admitted("the Service flips", async || flipped.select("flipped", "v2").await).await;
+        insist(async || weighted.declare(0, 100).await).await;
+        insist(async || flipped.select("flipped", "v2").await).await;
         flipped.set_status(json!({"stableRS": "v2", "blueGreen": {"activeSelector": "v2"}})).await;
         // The first denial is to be for its reason, and not for a reading that the edit has just made stale.
         pause(3.0).await;
 
         let hold = async |web: &Rollout, reason: &str| {
-            let took = setting.time(holds::retire(web, |denial| drop(denial.assert_held(reason)))).await;
+            let took = setting.time(retire(web, |denial| drop(denial.assert_held(reason)))).await;
             assert!(took.is_none_or(|took| took > SETTLE), "{side:?}: `{reason}` was released after {took:.1?} s");
             took
         };
@@ -87,7 +90,7 @@ impl<'a> Scene<'a> {
         let (leaving, registered, ()) = tokio::join!(hold(weighted, REASONS[0]), hold(flipped, REASONS[1]), disturb);
         let mut calls = Report::default();
         let case = if matches!(side, Disturbance::None) { "Holds left alone".into() } else { format!("{side:?}") };
-        replicas.end(&case, quota, &mut calls);
+        replicas.end(&case, quota, &mut calls).await;
         join_all(meters.into_iter().map(async |meter| meter.finish().await.assert_lossless())).await;
         ([leaving, registered], calls)
     }

@@ -1,11 +1,14 @@
 //! A testbed whose AWS is as slow as a real one, and the two replicas that guard it.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
+use testbed::guard::Metrics;
 use testbed::{Guard, Testbed, eventually_within, pause, secs};
 
 use super::Setting;
 use super::quota::{self, Quota};
-use crate::report::Report;
+use crate::report::{Report, progress};
 
 /// The guard's default, in seconds.
 pub const SETTLE: f64 = 60.0;
@@ -73,12 +76,19 @@ impl<'a> Replicas<'a> {
             let metrics = guard.metrics().await;
             metrics.series("kube_belay_backend_live_share", &[]).len() >= groups
         };
-        eventually_within(secs(900.0), "a replica has read every load balancer", async || {
+        eventually_within(secs(900.0), "both replicas have read every load balancer", async || {
             pause(2.0).await;
             has_read(&self.running[0]).await && has_read(&self.running[1]).await
         })
         .await;
         pause(quota::BURST / quota::RATE).await;
+    }
+
+    /// Why pods are caught now, as either replica has it.
+    pub async fn reasons_for_catches(&self) -> BTreeSet<String> {
+        let metrics = join_all(self.running.iter().map(Guard::metrics)).await;
+        let series = metrics.iter().flat_map(|its| its.series("kube_belay_caught_pod_age_seconds", &[]));
+        series.map(|sample| sample.labels["reason"].clone()).collect()
     }
 
     /// Starts the timeline, the count of calls, and the load balancer controller's use of the quota.
@@ -87,9 +97,25 @@ impl<'a> Replicas<'a> {
         Quota::share(&self.bed.elb)
     }
 
-    /// Reports on the calls since [`Replicas::begin`].
-    pub fn end(&self, case: &str, quota: Quota, report: &mut Report) {
+    /// The reviews that failed or timed out, by the API server's count.
+    async fn unanswered(&self) -> f64 {
+        const NAME: &str = "apiserver_admission_webhook_";
+        let text = self.bed.kube.read("/metrics").await.message().to_owned();
+        let ours = text.lines().filter(|line| line.starts_with(NAME) && line.contains(".kube-belay.io"));
+        let metrics = Metrics::parse(&ours.collect::<Vec<_>>().join("\n"));
+        metrics.sum(&format!("{NAME}rejection_count"), &[("error_type", "calling_webhook_error")])
+            + metrics.sum(&format!("{NAME}fail_open_count"), &[])
+    }
+
+    /// Reports on the calls since [`Replicas::begin`], and on anything that puts the times in doubt.
+    pub async fn end(&self, case: &str, quota: Quota, report: &mut Report) {
         quota.judge(case, report);
+        let unanswered = self.unanswered().await;
+        if unanswered > 0.0 {
+            report.note(&format!("{case}: reviews that no replica answered"), unanswered);
+        }
+        let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        progress(format!("{case}: done, at a load average of {}", load.split(' ').next().unwrap_or_default()));
         if self.setting.trace {
             eprintln!("--- {case}: timeline ---\n{}", self.bed.timeline);
             for (number, guard) in self.former.iter().chain(&self.running).enumerate() {

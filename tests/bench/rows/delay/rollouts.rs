@@ -5,10 +5,11 @@ use std::time::Instant;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use testbed::argo::PingPong;
-use testbed::{secs, until_admitted};
+use testbed::secs;
 
 use super::rig::{self, Catching, LATE, Replicas, SETTLE};
-use super::{Setting, holds};
+use super::writes::{insist, retire};
+use super::{Setting, release_after};
 use crate::report::{Report, median, progress, quantile};
 
 /// One in so many rollouts has a meter.
@@ -17,13 +18,13 @@ const METERED: usize = 10;
 /// Moves all traffic and retires the old pods. Returns the seconds from the ALB's change to the admitted write, less
 /// the settle time, or nothing if that has not come in 15 minutes.
 async fn roll_out(web: &PingPong) -> Option<f64> {
-    until_admitted("the weights move", async || web.declare(0, 100).await).await;
+    insist(async || web.declare(0, 100).await).await;
     let followed = async {
         web.wait_for_live(0, 100).await;
         Instant::now()
     };
     let released = async {
-        holds::retire(web, drop).await;
+        retire(web, drop).await;
         Instant::now()
     };
     let (followed, released) = tokio::join!(followed, tokio::time::timeout(secs(900.0), released));
@@ -52,7 +53,7 @@ pub(super) async fn many(setting: &Setting, report: &mut Report) {
     let bed = rig::testbed().await;
     let replicas = Replicas::start(setting, &bed, Catching::Off).await;
     let create = async |number| bed.ping_pong(&format!("web{number}"), 1).await;
-    let rollouts: Vec<_> = stream::iter(0..count).map(create).buffered(50).collect().await;
+    let rollouts: Vec<_> = stream::iter(0..count).map(create).buffered(25).collect().await;
     drop(turn);
     progress(format!("{case}: waiting until the guards have read every load balancer"));
     replicas.rest(rollouts.len() * 2).await;
@@ -63,11 +64,7 @@ pub(super) async fn many(setting: &Setting, report: &mut Report) {
     let turn = setting.turn().await;
     progress(format!("{case}: they start"));
     let quota = replicas.begin();
-    let first_writes = async move {
-        testbed::pause(LATE).await;
-        drop(turn);
-    };
-    let (waits, ()) = tokio::join!(join_all(rollouts.iter().map(roll_out)), first_writes);
+    let (waits, ()) = tokio::join!(join_all(rollouts.iter().map(roll_out)), release_after(turn, LATE));
 
     let added: Vec<_> = waits.iter().flatten().copied().collect();
     report.judge(&format!("{case}: released"), added.len(), "all", added.len() == waits.len());
@@ -75,6 +72,6 @@ pub(super) async fn many(setting: &Setting, report: &mut Report) {
     let figure = format!("median {:.0} s, longest {:.0} s", median(waits()), quantile(waits(), 1.0));
     let measure = format!("{case}: wait beyond the settle time");
     report.judge(&measure, figure, "a median of at most 45 s", median(waits()) <= 45.0);
-    replicas.end(&case, quota, report);
+    replicas.end(&case, quota, report).await;
     join_all(meters.into_iter().map(async |meter| meter.finish().await.assert_lossless())).await;
 }

@@ -113,13 +113,16 @@ pub async fn measure(setting: &Setting, release: Release, report: &mut Report) {
         seen.cold, seen.waited, bare_seen.cold, bare_seen.waited
     );
     report.note(&format!("{case}: new targets were cold"), figure);
-    let lost = bare_meter.finish().await;
-    report.note(&format!("{case}: requests lost with no guard"), format!("{} of {}", lost.lost, lost.sent));
+    let lost = bare_meter.finish().await.lost;
+    report.note(&format!("{case}: requests lost with no guard"), lost);
     drop((bare_observer, bare_scene));
     drop(bare_bed);
 
     let gone = setting.time(until(async || observer::caught(&bed.mirror) == 0)).await;
     let seen = observer.seen();
+    if gone.is_none() {
+        progress(format!("{case}: pods are still caught for {:?}", replicas.reasons_for_catches().await));
+    }
     let figure = format!(
         "{}{:.1}; at most {} pods at once, the last for {} after the release",
         if gone.is_some() { "" } else { "over " },
@@ -128,7 +131,7 @@ pub async fn measure(setting: &Setting, release: Release, report: &mut Report) {
         setting.spell(gone.map(|_| seen.last_caught - took.unwrap_or_default()).map(|after| after.max(0.0))),
     );
     report.note(&format!("{case}: extra pod-minutes"), figure);
-    replicas.end(case, quota, report);
+    replicas.end(case, quota, report).await;
     // The last pods serve through their `preStop` sleep, and only then could a request miss them.
     meter.send(u64::from(manifest::PRE_STOP_SECONDS) * 100).await;
     meter.finish().await.assert_lossless();

@@ -1,5 +1,6 @@
 //! Samples the simulated ELBv2 for cold targets, and the cluster for caught pods.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,7 +20,7 @@ use super::Release;
 pub struct Seen {
     /// While a target group had `initial` targets of `v2`, and no healthy one.
     pub cold: f64,
-    /// The part of that in which the Ingress gave the group no weight. Only that can have kept the release waiting.
+    /// The part of that in which the Ingress had yet to give the group any weight. Only that can have kept the release waiting.
     pub waited: f64,
     /// Summed over the pods.
     pub caught_seconds: f64,
@@ -52,6 +53,8 @@ async fn sample(elb: Elb, kubelet: Kubelet, mirror: Mirror, release: Release, se
         new.values().any(|health| *health == Health::Initial) && new.values().all(|health| *health != Health::Healthy)
     };
     let (start, mut before) = (Instant::now(), 0.0);
+    // The Services that have got weight while cold.
+    let mut weighted = BTreeSet::<&str>::new();
     loop {
         pause(0.05).await;
         let now = start.elapsed().as_secs_f64();
@@ -61,7 +64,8 @@ async fn sample(elb: Elb, kubelet: Kubelet, mirror: Mirror, release: Release, se
         if !cold.is_empty() {
             seen.cold += step;
         }
-        if cold.iter().any(|service| declared(&mirror, service) == Some(0)) {
+        weighted.extend(cold.iter().map(|service| **service).filter(|service| declared(&mirror, service) != Some(0)));
+        if cold.iter().any(|service| !weighted.contains(**service)) {
             seen.waited += step;
         }
         if caught > 0 {

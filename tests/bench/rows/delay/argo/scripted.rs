@@ -1,9 +1,10 @@
 //! The writes that Argo Rollouts makes in each release, in its order. A denied one is tried again every half second.
 
 use testbed::argo::Rollout;
-use testbed::{Reply, Testbed, With, json, manifest, pause};
+use testbed::{Testbed, With, json, manifest, pause};
 
 use super::{CANARY, Release, STABLE, assert_b_is_unshown};
+use crate::rows::delay::writes::insist;
 
 /// Argo's default `scaleDownDelaySeconds` and `abortScaleDownDelaySeconds`.
 const SCALE_DOWN_DELAY: f64 = 30.0;
@@ -74,14 +75,4 @@ async fn weigh(web: &Rollout, canary: u32) {
 
 async fn scale(web: &Rollout, version: &str, replicas: u32) {
     insist(async || web.scale(version, replicas).await).await;
-}
-
-/// Unlike `until_admitted` it has no limit, since a long hold is a figure here and no failure.
-async fn insist(mut write: impl AsyncFnMut() -> Reply) {
-    let mut reply = write().await;
-    while reply.is_denied() {
-        pause(0.5).await;
-        reply = write().await;
-    }
-    reply.assert_ok();
 }
