@@ -88,7 +88,7 @@ struct Flags {
     #[arg(long, default_value = "300", value_parser = clap::value_parser!(u32).range(90..))]
     patience: u32,
 
-    /// Print the timeline and the guard's logs after each case of `delay`
+    /// Print the timeline, and the guard's logs and status, after each case of `delay`
     #[arg(long)]
     trace: bool,
 

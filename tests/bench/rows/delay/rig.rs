@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use testbed::guard::Metrics;
+use testbed::host::{Http, Port};
 use testbed::{Guard, Testbed, eventually_within, pause, secs};
 
 use super::Setting;
@@ -39,12 +40,15 @@ pub struct Replicas<'a> {
     running: [Guard; 2],
     /// Those that `running` has replaced.
     former: Vec<Guard>,
+    /// Where each of `running` serves its status.
+    status: [Port; 2],
 }
 
 impl<'a> Replicas<'a> {
     /// Comes before the objects, or the guard would distrust them for the stale-write window.
     pub async fn start(setting: &'a Setting, bed: &'a Testbed, catching: Catching) -> Self {
-        Self { setting, bed, catching, running: pair(setting, bed, catching, 0).await, former: Vec::new() }
+        let (running, status) = pair(setting, bed, catching, 0).await;
+        Self { setting, bed, catching, running, former: Vec::new(), status }
     }
 
     /// `kill -9` of both, and a new start.
@@ -64,8 +68,9 @@ impl<'a> Replicas<'a> {
 
     async fn replace(&mut self) -> &mut [Guard] {
         let replaced = self.former.len();
-        let new = pair(self.setting, self.bed, self.catching, replaced / 2 + 1).await;
+        let (new, status) = pair(self.setting, self.bed, self.catching, replaced / 2 + 1).await;
         self.former.extend(std::mem::replace(&mut self.running, new));
+        self.status = status;
         self.bed.timeline.note("kube-belay", "has new replicas");
         &mut self.former[replaced..]
     }
@@ -121,18 +126,23 @@ impl<'a> Replicas<'a> {
             for (number, guard) in self.former.iter().chain(&self.running).enumerate() {
                 eprintln!("--- {case}: replica {number} ---\n{}", guard.process.log());
             }
+            for port in &self.status {
+                eprintln!("--- {case}: status ---\n{}", Http::plain(port).get("/status").await.body);
+            }
         }
     }
 }
 
 /// Each generation has an access key of its own, which tells its calls from those of the one before.
-async fn pair(setting: &Setting, bed: &Testbed, catching: Catching, generation: usize) -> [Guard; 2] {
-    let mut guards = [(); 2].map(|()| {
+async fn pair(setting: &Setting, bed: &Testbed, catching: Catching, generation: usize) -> ([Guard; 2], [Port; 2]) {
+    let status = [Port::reserve(), Port::reserve()];
+    let mut guards = status.each_ref().map(|port| {
         let guard = bed.guard(&setting.binary).env("AWS_ACCESS_KEY_ID", format!("guard{generation}"));
         let guard = guard.without_flag("--settle").without_flag("--stale-write-window").without_flag("--aws-rate");
+        let guard = guard.flag("--status-listen", port.to_string());
         if catching == Catching::On { guard.catching().spawn() } else { guard.spawn() }
     });
     join_all(guards.iter_mut().map(Guard::wait_until_ready)).await;
     guards[0].register_beside(&guards[1]).await;
-    guards
+    (guards, status)
 }
