@@ -84,7 +84,7 @@ struct Flags {
     #[arg(long, value_delimiter = ',')]
     cases: Vec<Case>,
 
-    /// The seconds after which `delay` stops waiting for a release, a hold or a caught pod
+    /// The seconds after which `delay` stops waiting for a release, a hold or a caught pod, and `routes` for its edits
     #[arg(long, default_value = "300", value_parser = clap::value_parser!(u32).range(90..))]
     patience: u32,
 
@@ -154,7 +154,7 @@ async fn measure(flags: &Flags) {
     };
     rows::delay::measure(&setting, Case::value_variants().iter().copied().filter(chosen).collect(), &mut report);
     if wanted(Row::Routes) {
-        rows::routes::measure(&host, &mut report).await;
+        rows::routes::measure(&host, patience, &mut report).await;
     }
     if wanted(Row::Churn) {
         rows::churn::measure(&host, flags.size, flags.churn_minutes, &mut report).await;

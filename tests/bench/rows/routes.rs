@@ -1,15 +1,16 @@
 //! What an edit of a large VirtualService costs, and whether that grows faster than its routes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use testbed::{Guard, StandIn, Testbed, Value, With, json, kind, manifest, until_admitted};
+use testbed::{Guard, StandIn, Testbed, Value, With, json, kind, manifest};
 
+use super::delay::writes::insist;
 use crate::report::{Report, median, progress};
 use crate::servers::{Host, mib};
 
 const SIZES: [usize; 2] = [100, 1000];
-const EDITS: u32 = 40;
+const EDITS: usize = 40;
 /// Ten times the routes, and a half on top for noise. Quadratic would be 100.
 const LINEAR: f64 = 15.0;
 
@@ -27,6 +28,8 @@ impl Services {
 }
 
 struct Cost {
+    /// Fewer than [`EDITS`] if our patience ran out.
+    edits: usize,
     /// Medians, in milliseconds.
     written: f64,
     applied: f64,
@@ -34,11 +37,17 @@ struct Cost {
     memory: (f64, f64),
 }
 
-pub async fn measure(host: &Host, report: &mut Report) {
+pub async fn measure(host: &Host, patience: Duration, report: &mut Report) {
     for (services, case) in
         [(Services::Own, "Routes with Services of their own"), (Services::Shared, "Routes to the same two Services")]
     {
-        let (small, large) = (cost(host, services, SIZES[0]).await, cost(host, services, SIZES[1]).await);
+        let (small, large) =
+            (cost(host, services, SIZES[0], patience).await, cost(host, services, SIZES[1], patience).await);
+        let complete = small.edits == EDITS && large.edits == EDITS;
+        if !complete {
+            let figure = format!("{} at 1,000, and {} at 100", large.edits, small.edits);
+            report.judge(&format!("{case}: edits within {patience:?}"), figure, "all", false);
+        }
         let (ratio, target) = (large.applied / small.applied, format!("linear: at most {LINEAR} ×"));
         let time = |cost: &Cost| format!("{:.0} ms (the write {:.0})", cost.applied, cost.written);
         let figure = format!("{ratio:.1} ×: {} at 1,000, and {} at 100", time(&large), time(&small));
@@ -49,12 +58,12 @@ pub async fn measure(host: &Host, report: &mut Report) {
         let ratio = growth(&large) / growth(&small);
         let memory = |cost: &Cost| format!("{:.1} to {:.1} MiB", cost.memory.0, cost.memory.1);
         let figure = format!("{ratio:.1} ×: {} at 1,000, and {} at 100", memory(&large), memory(&small));
-        report.judge(&format!("{case}: growth over {EDITS} edits"), figure, &target, ratio <= LINEAR);
+        report.judge(&format!("{case}: growth over {EDITS} edits"), figure, &target, complete && ratio <= LINEAR);
     }
 }
 
-async fn cost(host: &Host, services: Services, routes: usize) -> Cost {
-    progress(format!("editing a VirtualService with {routes} routes"));
+async fn cost(host: &Host, services: Services, routes: usize, patience: Duration) -> Cost {
+    progress(format!("creating a VirtualService with {routes} routes"));
     let builder = Testbed::builder().exclusive().without(StandIn::Rules).without(StandIn::Targets);
     let bed = builder.without(StandIn::Mesh).start().await;
     let guard = bed.guard(&host.binary).without_flag("--settle").without_flag("--stale-write-window").start().await;
@@ -71,25 +80,30 @@ async fn cost(host: &Host, services: Services, routes: usize) -> Cost {
     stream::iter(pairs).for_each_concurrent(8, create).await;
     let mut object = virtual_service(services, routes);
     bed.kube.create(object.clone()).await;
-    until_applied(&guard, 10).await;
+    let loaded = tokio::time::timeout(patience, until_applied(&guard, 10)).await;
+    loaded.expect("the guard never showed the VirtualService");
 
+    progress("editing it");
     let before = mib(&guard.process, "VmRSS");
     let (mut written, mut applied, mut peak) = (Vec::new(), Vec::new(), before);
-    for weight in (11..).take(EDITS as usize) {
-        object["spec"]["http"][0] = route(services, 0, weight);
-        let start = Instant::now();
-        until_admitted("the weight moves", async || bed.kube.patch(kind::VIRTUAL_SERVICE, "web", object.clone()).await)
-            .await;
-        let write = start.elapsed().as_secs_f64() * 1e3;
-        until_applied(&guard, weight).await;
-        let (seen, again) = (start.elapsed(), Instant::now());
-        // The scrape that showed the edit is no part of it.
-        until_applied(&guard, weight).await;
-        applied.push((seen.saturating_sub(again.elapsed()).as_secs_f64() * 1e3).max(write));
-        written.push(write);
-        peak = peak.max(mib(&guard.process, "VmRSS"));
-    }
-    Cost { written: median(written), applied: median(applied), memory: (before, peak) }
+    let edit = async {
+        for weight in (11..).take(EDITS) {
+            object["spec"]["http"][0] = route(services, 0, weight);
+            let start = Instant::now();
+            insist(async || bed.kube.patch(kind::VIRTUAL_SERVICE, "web", object.clone()).await).await;
+            let write = start.elapsed().as_secs_f64() * 1e3;
+            until_applied(&guard, weight).await;
+            let (seen, again) = (start.elapsed(), Instant::now());
+            // The scrape that showed the edit is no part of it.
+            until_applied(&guard, weight).await;
+            applied.push((seen.saturating_sub(again.elapsed()).as_secs_f64() * 1e3).max(write));
+            written.push(write);
+            peak = peak.max(mib(&guard.process, "VmRSS"));
+        }
+    };
+    let _ = tokio::time::timeout(patience, edit).await;
+    let middle = |times: Vec<f64>| if times.is_empty() { f64::INFINITY } else { median(times) };
+    Cost { edits: written.len(), written: middle(written), applied: middle(applied), memory: (before, peak) }
 }
 
 fn virtual_service(services: Services, routes: usize) -> Value {
@@ -115,9 +129,7 @@ async fn until_applied(guard: &Guard, weight: u32) {
                 .and_then(|share| share.parse::<f64>().ok())
                 .is_some_and(|share| (share * 100.0).round() == f64::from(weight))
     };
-    let start = Instant::now();
     while !guard.admin.get("/metrics").await.body.lines().any(shows) {
-        assert!(start.elapsed() < testbed::PATIENCE, "the guard never showed the weight {weight}");
         testbed::pause(0.005).await;
     }
 }

@@ -8,7 +8,7 @@ mod quota;
 mod restarts;
 mod rig;
 pub mod rollouts;
-mod writes;
+pub mod writes;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
