@@ -16,13 +16,14 @@
 
 mod labels;
 mod outlook;
+mod wake;
 
 use std::time::Duration;
 
 use self::outlook::Outlook;
-use super::context::{Asker, Context, NEVER};
+use super::context::{Context, NEVER};
 use super::outlook::Awaited;
-use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report, ReviewId};
+use super::{ApiError, ApiReply, LOOK_GAP, Report, ReviewId};
 use crate::evidence::{Evidence, HoldRecord, Kind, Mode, Name, ObjectId, ReplicaSet, Time};
 use crate::policy::{Change, Need, Verdict, Write};
 
@@ -52,7 +53,7 @@ pub struct HoldStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     /// Not a ReplicaSet. Its writer retries by itself, and the hold keeps its readings fresh. A StatefulSet's
-    /// controller retries ever more rarely, so it is woken through its pod.
+    /// controller and Argo retry ever more rarely, so they are woken.
     Retried {
         denied: bool,
     },
@@ -227,7 +228,7 @@ impl Hold {
                 if held { State::Held } else { State::Released }
             }
             (state @ State::Retried { .. }, Event::Replied { result: Err(error), .. }) if !error.is_overtaken() => {
-                cx.complain("cannot wake a StatefulSet's controller", &error);
+                cx.complain("cannot wake a controller", &error);
                 state
             }
             (state, Event::Admitted { .. } | Event::Replied { .. }) => state,
@@ -237,7 +238,7 @@ impl Hold {
             (State::Retried { denied }, Event::Look) => {
                 let passes = self.rejudge(cx) == Outlook::Passes;
                 if passes {
-                    self.wake_stateful_set(cx);
+                    self.wake(denied, cx);
                 }
                 State::Retried { denied: denied && !passes }
             }
@@ -281,18 +282,6 @@ impl Hold {
         let backoff =
             if matches!(self.change.write, Write::DeletePod { .. }) { cx.policy.max_hold } else { Duration::ZERO };
         self.asked.is_none_or(|asked| cx.now >= asked + ABANDONED + backoff)
-    }
-
-    /// It goes on doing so, ever more rarely, until the pod has gone: the wake-up may fail, or be denied again.
-    fn wake_stateful_set(&mut self, cx: &mut Context<'_>) {
-        let Change { object, uid, write, .. } = &self.change;
-        let is_its_pod = cx.evidence().pod(object).is_some_and(|pod| pod.stateful_set.is_some());
-        if is_its_pod && matches!(write, Write::DeletePod { .. }) && cx.now >= self.rest_until {
-            let asker = Asker::Hold { object: object.clone(), serial: cx.outbox.serial(), review: None };
-            cx.call(asker, ApiCall::WakePod { pod: object.clone(), uid: uid.clone() }, cx.now + WRITE_TIMEOUT);
-            self.rest_until = cx.now + PATIENCE * (1 << self.releases.min(5));
-            self.releases += 1;
-        }
     }
 
     fn deny(&mut self, change: &Change, verdict: &Verdict, review: ReviewId, cx: &mut Context<'_>) -> State {

@@ -66,7 +66,7 @@ impl Evidence {
         let endpoints = self.backends_of(service).map(|backend| Endpoints::new(self, backend, None, now));
         let addresses = |endpoints: &Endpoints<'_>| {
             let living = endpoints.members().into_iter().filter(|it| it.pod.containers_ready && !it.pod.terminating);
-            living.flat_map(|member| member.pod.addresses()).collect()
+            living.flat_map(|member| member.pod.addresses()).filter(|ip| endpoints.may_register(*ip)).collect()
         };
         endpoints
             .filter(Endpoints::has_ip_targets)

@@ -31,8 +31,8 @@ struct Flip {
     changes_hash: bool,
     /// The declared share is known to be zero.
     idle: bool,
-    /// Cookies would make a hold last. They name the backend and not its pods, so a bridge serves as well.
-    bridge_over_cookies: bool,
+    /// A bridge is as safe as a hold. It takes the hold's place where cookies would make that last, and with catching on.
+    prefers_a_bridge: bool,
 }
 
 impl Flip {
@@ -52,7 +52,7 @@ fn row(flip: &Flip, shares: &Shares) -> (Action, Reason) {
         (Action::Allow, Reason::NoWorse)
     } else if flip.pods.remaining >= flip.pods.needed {
         (Action::Allow, Reason::CapacityRemains)
-    } else if flip.idle && !(flip.bridge_over_cookies && flip.has_successors()) {
+    } else if flip.idle && !(flip.prefers_a_bridge && flip.has_successors()) {
         (Action::Hold, Reason::TrafficLeaving)
     } else if flip.has_successors() {
         (Action::Bridge, Reason::ColdFlip)
@@ -136,7 +136,8 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
             picked: picked.len() as u32,
             changes_hash: terms.changes_hash,
             idle: declared && shares.declared.is_none(),
-            bridge_over_cookies: bridges && has_cookies(backend_ref, &shares, case.now + endpoints.settle),
+            prefers_a_bridge: bridges
+                && (case.is_catching() || has_cookies(backend_ref, &shares, case.now + endpoints.settle)),
         };
         let (action, reason) = row(&flip, &shares);
         let objects = action != Action::Allow && mode != Mode::Off;
@@ -188,7 +189,10 @@ fn judge_backend<'a>(case: &mut Case<'a>, endpoints: &Endpoints<'a>, terms: &Ter
             endpoints,
             backend_ref,
             shares,
-            Count { catchable: may_follow, ..flip.pods },
+            Count {
+                catchable: may_follow || (bridges && reason == Reason::TrafficLeaving && flip.has_successors()),
+                ..flip.pods
+            },
         )));
     }
 }

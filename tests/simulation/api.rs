@@ -41,13 +41,17 @@ impl World {
         let now = self.clock.now;
         let fate = match call {
             ApiCall::AwaitVersion { .. } => Fate::Served,
-            ApiCall::Confirm(_) | ApiCall::ConfirmBridge(_) | ApiCall::ReadLease => {
+            ApiCall::Confirm(_) | ApiCall::ConfirmBridge(_) | ApiCall::ReadLease | ApiCall::ReadHistory => {
                 if now < self.replicas[from.replica].cut_off_until { Fate::Refused } else { Fate::Served }
             }
             _ => {
-                self.tempt_fate_of(from);
+                let is_history = matches!(call, ApiCall::WriteHistory(_));
+                if !is_history {
+                    self.tempt_fate_of(from);
+                }
                 let fates = [Fate::Served, Fate::Slow, Fate::Refused, Fate::RequestLost, Fate::AnswerLost];
-                let fate = self.clock.choices.pick(Site::ApiWrite, &fates);
+                let fate =
+                    self.clock.choices.pick(if is_history { Site::HistoryWrite } else { Site::ApiWrite }, &fates);
                 if fate != Fate::Served {
                     note!(self, "a write of {from} is to be {fate:?}");
                     self.clock.disturb(by.since(now));
@@ -115,6 +119,8 @@ impl World {
                 self.tally.reservations += 1;
                 (None, Ok(ApiReply::Done))
             }
+            ApiCall::ReadHistory => (None, Ok(self.read_history(from))),
+            ApiCall::WriteHistory(history) => (None, self.write_history(from, history)),
             ApiCall::Label { object, held, record, .. } => {
                 let workload = workload_in(&object.namespace);
                 (Some(workload), Ok(self.app(workload).label(from, &object, held, record)))

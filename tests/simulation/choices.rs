@@ -65,6 +65,9 @@ sites! {
     PodRequest => "pod-request", Odds::Fault(3);
     PodStore => "pod-store", Odds::Fault(3);
     TurnOff => "turn-off", Odds::Fault(2);
+    HistoryWrite => "history-write", Odds::Fault(1);
+    /// Whether every replica is down when a weight moves.
+    Blackout => "blackout", Odds::Fault(1);
 }
 
 /// Faults stop, or no hold would ever have to clear.

@@ -178,6 +178,9 @@ impl World {
             note!(app, "{write}");
             return self.store(index, Admission::default());
         };
+        if self.fails_open(write, tries == 1) {
+            return self.store(index, Admission { unproven: true, ..Admission::default() });
+        }
         // Faults fall on the tries that are most likely to pass.
         if tries <= 2 || (woken && tries < 12) {
             self.tempt_fate();

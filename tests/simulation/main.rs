@@ -10,6 +10,7 @@ mod clock;
 mod cluster;
 mod controller;
 mod flows;
+mod history;
 mod interleavings;
 mod objects;
 mod regressions;
@@ -49,9 +50,9 @@ fn check_seeds(seeds: Range<u64>, most_failures: u64) {
     for reason in [TrafficLeaving, StillRegistered, ReplacementsRegistering, EvidenceUnavailable, LastPods] {
         assert!(tally.denied.contains_key(&reason), "no write was denied as {reason:?}");
     }
-    let Tally { woken, bridges, reservations, conflicts, kills, .. } = tally;
+    let Tally { woken, bridges, reservations, conflicts, kills, unseen_edits, histories_taken, .. } = tally;
     assert!(
-        [woken, bridges, reservations, conflicts, kills].iter().all(|count| *count > 0),
+        [woken, bridges, reservations, conflicts, kills, unseen_edits, histories_taken].iter().all(|count| *count > 0),
         "something never happened"
     );
     assert!(tally.excused * 25 < tally.histories, "too many losses were excused");

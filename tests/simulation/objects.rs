@@ -218,7 +218,15 @@ impl Cluster {
                 }];
                 let (revision, changed) = self.selectors[service];
                 let (selector, edited) = (self.labels(revision), changed > LONG_AGO);
-                Object::Service(Service { uid, selector, ports, edited, ipv4: true, ..Service::default() })
+                Object::Service(Service {
+                    uid,
+                    selector,
+                    ports,
+                    edited,
+                    ipv4: true,
+                    version: changed.0 as u64,
+                    ..Service::default()
+                })
             }
             Key::Route => Object::Route(self.ingress(self.route.0)),
             Key::SecondIngress => Object::Route(self.route_to(SECOND, vec![(self.upstream(SIDE), 1)])),
@@ -287,6 +295,8 @@ impl Cluster {
             uid: self.uid(&name),
             stacks: for_elb.then(|| self.stack()).into_iter().collect(),
             for_elb,
+            // Each write has a time of its own.
+            version: (if name == SECOND { LONG_AGO } else { self.route.1 }).0 as u64,
             ..Route::default()
         }
     }

@@ -16,7 +16,7 @@ use crate::watches::Watches;
 use crate::world::{Event, Outcome, World};
 
 /// From a kill until the next process has listed the cluster.
-const DOWNTIME: std::time::Duration = secs(2);
+pub const DOWNTIME: std::time::Duration = secs(2);
 /// A kill comes after one of the next so many effects.
 const FUSES: [u8; 16] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
 
@@ -45,8 +45,9 @@ pub struct Replica {
     pub changed: bool,
     pub watches: Watches,
     pub account: Account,
-    /// The Lease's resource version when it was last read.
+    /// The resource versions of the Lease and of the history when each was last read.
     pub lease_read: u64,
+    pub history_read: u64,
     /// Until when the API server fails its reads.
     pub cut_off_until: Time,
     /// How many more effects it lives for.
@@ -71,6 +72,7 @@ impl Replica {
             watches: Watches::default(),
             account: Account::new(now),
             lease_read: 0,
+            history_read: 0,
             cut_off_until: LONG_AGO,
             fuse: None,
             killed: LONG_AGO,
@@ -169,7 +171,7 @@ impl World {
         self.replicas[index].fuse = Some(self.clock.choices.pick(Site::Fuse, fuses));
     }
 
-    fn kill(&mut self, process: Process) {
+    pub fn kill(&mut self, process: Process) {
         note!(self, "{process} is killed");
         let replica = &mut self.replicas[process.replica];
         (replica.engine, replica.timeout, replica.fuse, replica.killed) = (None, None, None, self.clock.now);

@@ -22,6 +22,7 @@ use crate::clock::{Clock, note, secs};
 use crate::cluster::{Cluster, LONG_AGO, Neighbour};
 use crate::controller::{Controller, Cue};
 use crate::flows::{Flow, Owed};
+use crate::history::ConfigMap;
 use crate::removals::{RemovalEvent, Removals};
 use crate::replica::{Process, Replica};
 use crate::rules::Rules;
@@ -121,6 +122,9 @@ pub struct Tally {
     pub stalls: u64,
     pub turn_offs: u64,
     pub following_bridges: u64,
+    /// Weight moves that were made while every replica was down.
+    pub unseen_edits: u64,
+    pub histories_taken: u64,
 }
 
 impl Tally {
@@ -143,6 +147,8 @@ impl Tally {
         self.stalls += other.stalls;
         self.turn_offs += other.turn_offs;
         self.following_bridges += other.following_bridges;
+        self.unseen_edits += other.unseen_edits;
+        self.histories_taken += other.histories_taken;
         self.lost_only_with_guard += other.lost_only_with_guard;
     }
 }
@@ -158,6 +164,8 @@ pub struct World {
     pub replicas: [Replica; 2],
     pub removals: Removals,
     pub lease: Lease,
+    pub history: ConfigMap,
+    pub blackout_until: Time,
     pub aws: Aws,
     pub tally: Tally,
 }
@@ -185,6 +193,8 @@ impl World {
             replicas: [0, 1].map(|index| Replica::new(index, rules)),
             removals: Removals::default(),
             lease: Lease::default(),
+            history: ConfigMap::default(),
+            blackout_until: LONG_AGO,
             aws: Aws::default(),
             tally: Tally { histories: 1, ..Tally::default() },
         };
@@ -221,6 +231,7 @@ impl World {
             }
             self.step()?;
         }
+        self.tally.histories_taken = self.histories_taken();
         if self.has_leftovers() {
             note!(self, "STUCK: a bridge, a label or a caught pod is still there");
             return Err(Failure::LeftBehind);

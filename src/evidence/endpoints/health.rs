@@ -1,10 +1,11 @@
 //! What ELBv2's target health says of a backend's pods.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Endpoints, Member};
 use crate::evidence::reading::is_active;
-use crate::evidence::{Aspect, Group, Health, Pod, Targets, Time, Timing};
+use crate::evidence::{Aspect, Group, Health, Pod, Service, Targets, Time, Timing};
 
 /// How long a node may take to pass its checks once it has a Ready pod.
 const NODE_CHECKS: Duration = Duration::from_secs(300);
@@ -50,6 +51,15 @@ impl<'a> Endpoints<'a> {
             return self.latest?.instance(self.evidence.instance_of(pod)?);
         }
         self.latest?.health(pod.addresses())
+    }
+
+    /// A target group takes addresses of one IP family, so a dual-stack pod's other address is never seen in it.
+    pub(in crate::evidence) fn may_register(&self, ip: IpAddr) -> bool {
+        let has_family = |it: &Service| (if ip.is_ipv4() { it.ipv4 } else { it.ipv6 }) || !(it.ipv4 || it.ipv6);
+        match self.latest.and_then(|targets| targets.recent().next()) {
+            Some(target) => target.is_ipv4() == ip.is_ipv4(),
+            None => self.backend.services.iter().filter_map(|id| self.evidence.service(id)).any(has_family),
+        }
     }
 
     /// Whether a reading could name its target. A node that is no known instance leaves readiness to go by.

@@ -137,3 +137,12 @@ fn a_weight_may_move_onto_caught_pods_and_a_scale_down_may_not_rely_on_them() {
     shop.catch("v1", DEPLOYMENT, CatchCause::ScaleDown);
     shop.scale("v2", 0).is(Refuse, LastPods);
 }
+
+#[test]
+fn a_flip_of_a_service_whose_traffic_is_leaving_is_bridged_and_not_held() {
+    Shop::leaving_ping().flip("ping", revision("v2")).is(Hold, TrafficLeaving).says(HINT);
+    assert_eq!(
+        Shop::leaving_ping().catching().flip("ping", revision("v2")).is(Action::Bridge, ColdFlip).bridged().len(),
+        4
+    );
+}

@@ -31,6 +31,19 @@ fn deselected_pods_stay_until_they_have_drained_for_a_settle_time() {
 }
 
 #[test]
+fn the_address_that_a_dual_stack_pod_never_registers_does_not_keep_it() {
+    let mut shop = Shop::blue_green();
+    shop.edit_pods("v1", |pod| pod.ips[1] = pod.ips[0].map(|ip| format!("64:ff9b::{ip}").parse().unwrap()));
+    shop.select("active", revision("v2"));
+    shop.set_health("active", "v2", Healthy);
+    shop.set_health("active", "v1", Draining);
+    shop.targets.get_mut("active").unwrap().retain(|ip, _| ip.is_ipv4());
+    shop.scale("v1", 0).is(Hold, StillRegistered);
+    shop.wait(61);
+    assert_eq!(shop.scale("v1", 0).verdict.action, Allow);
+}
+
+#[test]
 fn pods_that_vanish_from_the_group_between_readings_linger_too() {
     let mut shop = Shop::blue_green();
     shop.select("active", revision("v2"));

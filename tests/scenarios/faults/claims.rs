@@ -126,7 +126,10 @@ async fn text_from_users_stays_bounded_text() {
     for (key, label) in &labels {
         assert_plain(label, 253);
         // The subset is stored, and so is a backend. The ghosts are not, and make no series.
-        assert!((*key == "backend" || !label.contains("odd")) && *label != "Ghost", "{key}={label}");
+        assert!(
+            (*key == "backend" || !label.replace("poddisruption", "").contains("odd")) && *label != "Ghost",
+            "{key}={label}"
+        );
     }
     assert!(labels.iter().any(|(_, label)| label.starts_with(r#"mesh/odd [31m"} 1  {"level":"FORGED"} \é"#)));
     assert!(guard.logs().iter().all(|line| line["level"] != "ERROR"), "{log}");

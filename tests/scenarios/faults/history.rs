@@ -104,7 +104,7 @@ async fn a_history_that_is_of_no_use_is_reported_once_and_replaced() {
         ("history.v1", " ".repeat(900_000), "is larger than"),
         ("history.v2", "{}".to_owned(), "later version"),
     ] {
-        home.delete(kind::CONFIG_MAP, NAME).await;
+        drop(home.delete(kind::CONFIG_MAP, NAME).await);
         home.create(kind::CONFIG_MAP.named(NAME).with(json!({"data": {key: text}}))).await;
         let guard = launcher(&bed).start().await;
         eventually("it is replaced", async || stored(&bed).await["history.v1"].text().contains(&web.group(&web.ping)))
