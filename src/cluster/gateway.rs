@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::actions::LONGEST_STICKINESS;
+use super::alb_actions::LONGEST_STICKINESS;
 use super::document::{items, list, port, text, weight};
-use super::{Document, actions, conditions};
+use super::{Document, alb_actions, alb_conditions};
 use crate::evidence::{Grant, Kind, Name, Parent, Route, Rule, Share, Stack, Upstream};
 
 /// The reasons for which a parent sends a route nothing. After any other, it may go on with an earlier revision.
@@ -70,7 +70,7 @@ fn rule(rule: &Value, hosts: &[Value], namespace: &Name) -> Rule {
         let name = text(&backend["name"])?;
         let namespace = text(&backend["namespace"]).unwrap_or_else(|| namespace.clone());
         Some(match (backend["kind"].as_str().unwrap_or("Service"), backend["group"].as_str().unwrap_or_default()) {
-            ("Service", "" | "core") => actions::service(&namespace, name, port(&backend["port"])),
+            ("Service", "" | "core") => alb_actions::service(&namespace, name, port(&backend["port"])),
             ("TargetGroupName", _) => Upstream::Group(name),
             _ => Upstream::Elsewhere(name),
         })
@@ -89,7 +89,7 @@ fn rule(rule: &Value, hosts: &[Value], namespace: &Name) -> Rule {
         }
         Err(cause) => Rule::unparsable(&cause, items(&rule["backendRefs"]).iter().filter_map(to)),
     };
-    let mut matchers = conditions::of_gateway(hosts, rule).into_iter();
+    let mut matchers = alb_conditions::of_gateway(hosts, rule).into_iter();
     let (matcher, alternatives) = (matchers.next(), matchers.collect());
     Rule { id: Rule::id_for("rule", &rule["matches"]), name: text(&rule["name"]), matcher, alternatives, ..parsed }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::document::{items, port, text};
-use super::{Document, actions, conditions};
+use super::{Document, alb_actions, alb_conditions};
 use crate::evidence::{Kind, Labels, Name, Route, Rule, Stack, excerpt};
 
 pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
@@ -33,14 +33,15 @@ pub(super) fn parse(document: &Document<'_>, prefix: &str) -> Route {
             let (host, at) = (host["host"].as_str().unwrap_or_default(), path["path"].as_str().unwrap_or_default());
             let name = path["backend"]["service"]["name"].as_str().unwrap_or_default();
             let annotated = setting(&format!("conditions.{name}"));
-            let extra = annotated.map_or(Ok(Vec::new()), |json| conditions::annotated(json)).unwrap_or_else(|cause| {
-                let cause = format!("{prefix}/conditions.{}: {cause}", excerpt(name));
-                rule = Rule::unparsable(&cause, rule.destinations.drain(..).map(|it| it.to));
-                Vec::new()
-            });
+            let extra =
+                annotated.map_or(Ok(Vec::new()), |json| alb_conditions::annotated(json)).unwrap_or_else(|cause| {
+                    let cause = format!("{prefix}/conditions.{}: {cause}", excerpt(name));
+                    rule = Rule::unparsable(&cause, rule.destinations.drain(..).map(|it| it.to));
+                    Vec::new()
+                });
             let id = if annotated.is_some() { format!("{host}{at} if {name}") } else { format!("{host}{at}") };
             let id = if id.is_empty() { "/".into() } else { id.into() };
-            rules.push(Rule { id, matcher: Some(conditions::of_ingress(host, path, regex, extra)), ..rule });
+            rules.push(Rule { id, matcher: Some(alb_conditions::of_ingress(host, path, regex, extra)), ..rule });
         }
     }
     rules.extend(rule(&spec["defaultBackend"]).map(|rule| Rule { id: "default".into(), ..rule }));
@@ -80,12 +81,13 @@ fn listeners(json: &str) -> serde_json::Result<Vec<u16>> {
 fn rule(backend: &Value, namespace: &Name, annotations: &Labels, prefix: &str) -> Option<Rule> {
     let (name, spelled) = (text(&backend["service"]["name"])?, &backend["service"]["port"]);
     if spelled["name"] != "use-annotation" {
-        let upstream = actions::service(namespace, name, port(&spelled["name"]).or_else(|| port(&spelled["number"])));
+        let upstream =
+            alb_actions::service(namespace, name, port(&spelled["name"]).or_else(|| port(&spelled["number"])));
         return Some(Rule::weighted(vec![(upstream, 1)]));
     }
     let key = format!("{prefix}/actions.{name}");
     // Without its action, the path answers a fixed 503.
-    let rule = annotations.get(&key).map(|json| actions::rule(&key, json, namespace, None));
+    let rule = annotations.get(&key).map(|json| alb_actions::rule(&key, json, namespace, None));
     let rule = rule.unwrap_or_else(|| Rule { weightless: true, ..Rule::default() });
     Some(Rule { name: Some(name), ..rule })
 }

@@ -1,6 +1,7 @@
 //! Kubernetes objects to facts and changes, one file for each kind or router, and the guard's own writes.
 
-mod actions;
+mod alb_actions;
+mod alb_conditions;
 mod api;
 mod argo;
 mod binding;
@@ -10,7 +11,6 @@ mod cache;
 pub(crate) mod catch;
 pub mod change;
 mod client;
-mod conditions;
 mod document;
 pub mod events;
 mod flagger;
@@ -27,7 +27,7 @@ mod service;
 mod watch;
 mod workload;
 
-pub use self::actions::{Forward, parse_action};
+pub use self::alb_actions::{Forward, parse_action};
 pub use self::api::{Api, Error, Resource, escape, explain};
 pub use self::cache::Cache;
 pub use self::client::connect;

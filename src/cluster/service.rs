@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::document::{items, labels, port, text};
-use super::{Document, Meta, actions};
+use super::{Document, Meta, alb_actions};
 use crate::evidence::{Kind, Labels, Name, Port, Route, Rule, Service, ServicePort, Stack};
 
 const PREFIX: &str = "service.beta.kubernetes.io";
@@ -59,12 +59,12 @@ fn service_port(spec: &Value) -> Option<ServicePort> {
 
 fn listeners(meta: &Meta<'_>, spec: &Value, ports: &[ServicePort], annotations: &Labels) -> Route {
     let rule = |port: &ServicePort| {
-        let own = actions::service(&meta.namespace, meta.name.clone(), Some(Port::Number(port.number)));
+        let own = alb_actions::service(&meta.namespace, meta.name.clone(), Some(Port::Number(port.number)));
         // The listener's protocol is TLS where it has a certificate, and may join TCP and UDP.
         let keys =
             [port.protocol.as_str(), "TLS", "TCP_UDP"].map(|it| format!("{PREFIX}/actions.{it}-{}", port.number));
         let rule = match keys.iter().find_map(|key| Some((key, annotations.get(key)?))) {
-            Some((key, json)) => actions::rule(key, json, &meta.namespace, Some(own)),
+            Some((key, json)) => alb_actions::rule(key, json, &meta.namespace, Some(own)),
             None => Rule::weighted(vec![(own, 1)]),
         };
         Rule { id: format!("{}-{}", port.protocol, port.number).into(), listeners: vec![port.number], ..rule }

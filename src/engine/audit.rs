@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Report;
 use super::context::{Context, NEVER};
 use super::readings::{Purpose, Want};
-use crate::evidence::{Evidence, Kind, Mode, Name, ObjectId, Time};
+use crate::evidence::{Evidence, Mode, ObjectId, Time};
 use crate::policy::{Action, Change, Reason, Verdict, still_waiting};
 
 const MAX_ENTRIES: usize = 4096;
@@ -111,24 +111,4 @@ impl Audit {
             false
         });
     }
-}
-
-/// The object that people look at: a pod's or ReplicaSet's owner, or else the object itself. Absent if it is not stored.
-pub(crate) fn workload_of(id: &ObjectId, uid: &Name, evidence: &Evidence) -> Option<(ObjectId, Name)> {
-    evidence.is_stored(id, uid).then_some(())?;
-    if let Some((namespace, pod)) =
-        evidence.namespace(&id.namespace).zip(evidence.pod(id)).filter(|_| id.kind == Kind::Pod)
-    {
-        let stateful_set = || {
-            let id = id.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?);
-            Some((id.clone(), evidence.uid(&id)?.clone()))
-        };
-        let owner = namespace.workload_of(pod).map(|(kind, name, it)| (id.beside(kind, name), it.uid.clone()));
-        return owner.or_else(stateful_set).or_else(|| Some((id.clone(), pod.uid.to_string().into())));
-    }
-    let owner = evidence.replica_set(id).filter(|_| id.kind == Kind::ReplicaSet).and_then(|it| it.owner.as_ref());
-    Some(
-        owner
-            .map_or_else(|| (id.clone(), uid.clone()), |owner| (id.beside(owner.kind, &owner.name), owner.uid.clone())),
-    )
 }

@@ -6,13 +6,16 @@
 //!    ▲                         ╰──no longer, or failed─────────────────────▲
 //! ```
 
+mod dry_runs;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+pub(super) use self::dry_runs::Probes;
 use super::context::{Asker, Context, NEVER};
-use super::outlook::{Awaited, Judged};
 use super::readings::{Purpose, Want};
 use super::refresh::{could_clear, watch_denial};
+use super::rejudge::{Awaited, Judged};
 use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
 use crate::evidence::{CatchCause, CatchRecord, Evidence, Name, ObjectId, Pod, PodUid, Time};
 use crate::policy::{Action, Change, Need, Policy, Verdict, Waiver, Write};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::probes::Probes;
+use super::catch::Probes;
 use super::readings::Want;
 use super::{ApiCall, ApiError, Effect, Readings, Report, ReviewId, Source, Status, Ticket, View};
 use crate::evidence::{Evidence, ObjectId, PodUid, Read, Time};

@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::audit::workload_of;
 use super::context::Context;
 use crate::evidence::{CatchCause, Name, ObjectId, Pod, Time};
 use crate::policy::{Change, Verdict, Write};
@@ -26,7 +25,7 @@ struct Denied {
 
 fn evicted<'a>(change: &Change, cx: &Context<'a>) -> Option<(&'a Pod, Key, Name)> {
     let pod = cx.evidence().pod(&change.object).filter(|_| matches!(change.write, Write::Evict))?;
-    let (workload, uid) = workload_of(&change.object, &change.uid, cx.evidence())?;
+    let (workload, uid) = cx.evidence().workload_of(&change.object, &change.uid)?;
     Some((pod, (workload, pod.node.as_deref().cloned()), uid))
 }
 

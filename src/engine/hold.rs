@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use self::outlook::Outlook;
 use super::context::{Context, NEVER};
-use super::outlook::Awaited;
+use super::rejudge::Awaited;
 use super::{ApiError, ApiReply, LOOK_GAP, Report, ReviewId};
 use crate::evidence::{Evidence, HoldRecord, Kind, Mode, Name, ObjectId, ReplicaSet, Time};
 use crate::policy::{Change, Need, Verdict, Write};

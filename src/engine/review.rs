@@ -14,7 +14,7 @@ mod inquiry;
 use std::time::Duration;
 
 use self::inquiry::Inquiry;
-use super::audit::{Audit, workload_of};
+use super::audit::Audit;
 use super::context::{Asker, Context, NEVER};
 use super::holds::Holds;
 use super::judging::Progress;
@@ -211,7 +211,7 @@ impl Review {
         // Whatever the mutating webhook lets by unchanged is validated next.
         let is_final = !change.mutating || (verdict.action != Action::Allow && verdict.mode == Mode::Enforce);
         // Anyone can send a review, so one of an object that is not stored leaves nothing behind.
-        let workload = workload_of(&change.object, &change.uid, cx.evidence());
+        let workload = cx.evidence().workload_of(&change.object, &change.uid);
         let Some((workload, _)) = workload.filter(|_| is_final && !change.dry_run) else { return false };
         if verdict.mode == Mode::Audit && verdict.action > Action::Warn {
             audit.record(&workload, change, verdict, cx.now);

@@ -42,6 +42,27 @@ impl Evidence {
         }
     }
 
+    /// The object that people look at: a pod's or ReplicaSet's owner, or else the object itself. Absent if it is not stored.
+    pub(crate) fn workload_of(&self, id: &ObjectId, uid: &Name) -> Option<(ObjectId, Name)> {
+        self.is_stored(id, uid).then_some(())?;
+        if let Some((namespace, pod)) = self.namespace(&id.namespace).zip(self.pod(id)).filter(|_| id.kind == Kind::Pod)
+        {
+            let stateful_set = || {
+                let id = id.beside(Kind::StatefulSet, pod.stateful_set.as_ref()?);
+                Some((id.clone(), self.uid(&id)?.clone()))
+            };
+            let owner = namespace.workload_of(pod).map(|(kind, name, it)| (id.beside(kind, name), it.uid.clone()));
+            return owner.or_else(stateful_set).or_else(|| Some((id.clone(), pod.uid.to_string().into())));
+        }
+        let owner = self.replica_set(id).filter(|_| id.kind == Kind::ReplicaSet).and_then(|it| it.owner.as_ref());
+        Some(
+            owner.map_or_else(
+                || (id.clone(), uid.clone()),
+                |owner| (id.beside(owner.kind, &owner.name), owner.uid.clone()),
+            ),
+        )
+    }
+
     pub fn route(&self, id: &ObjectId) -> Option<&Route> {
         self.routing.routes.get(id)?.route()
     }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::{Decision, Guard, Recent};
 use crate::clock::now;
 use crate::cluster::events::{self, Event};
-use crate::engine::{Answer, Report, unreadable, workload_of};
+use crate::engine::{Answer, Report, unreadable};
 use crate::evidence::{Fact, Kind, Mode, Name, ObjectId, Time, clip, excerpt};
 use crate::policy::{Action, Change, Reason, Trouble, Verdict, brief};
 
@@ -48,7 +48,7 @@ impl Guard {
         let (evidence, now, object) = (self.cache.evidence(), now(), &change.object);
         let plain = verdict.action == Action::Allow;
         let workload =
-            (!plain || !verdict.notes.is_empty()).then(|| workload_of(object, &change.uid, &evidence)).flatten();
+            (!plain || !verdict.notes.is_empty()).then(|| evidence.workload_of(object, &change.uid)).flatten();
         let message = match &workload {
             _ if plain => String::new(),
             Some((owner, _)) if change.is_of_a_pod() && owner != object => verdict.message_about(object, owner, now),
@@ -103,7 +103,7 @@ impl Guard {
                 tracing::info!(object = %pod, cause = cause.as_str(), kept_for = brief(kept_for), "caught pod released");
             }
             Report::UnreadableRecord { pod, why } => {
-                let Some(about) = workload_of(&pod, &Name::default(), &self.cache.evidence()) else { return };
+                let Some(about) = self.cache.evidence().workload_of(&pod, &Name::default()) else { return };
                 let message = || format!("kube-belay: {}", unreadable(&pod, &why));
                 if self.reporter.complaints.is_new((&pod, &why)) {
                     tracing::warn!(object = %pod, "{}", message());

@@ -63,8 +63,10 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         // The new pods' owner may want fewer than the old one had.
         let new_replicas = selected.iter().filter_map(|it| workload_of(evidence, *it)).map(|it| it.replicas).max();
         let need = recorded_need.min(shares.indicated.need(new_replicas.unwrap_or(recorded_need)));
-        let enough =
-            proven(evidence, &selected, sound, now).count >= floor(min_healthy, replicas, shares.indicated).max(need);
+        // A caught pod stays for as long as the backend needs it. Without it the bridge could outlast the new revision.
+        let caught = count(&selected, |member| member.pod.caught.is_some() && sound(member));
+        let enough = proven(evidence, &selected, sound, now).count + caught
+            >= floor(min_healthy, replicas, shares.indicated).max(need);
         let replaced = known && registering == 0 && enough;
         if shares.possible.is_none() || bridged.is_empty() || replaced {
             continue;

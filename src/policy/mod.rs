@@ -4,6 +4,7 @@ mod audit;
 mod bridge;
 mod case;
 mod catch;
+mod caught_pod;
 mod change;
 mod drain;
 mod emptied;
@@ -16,7 +17,6 @@ mod owners;
 mod pod_deletion;
 mod pods;
 mod ports;
-mod release;
 mod rename;
 mod route;
 mod scale_down;
@@ -136,7 +136,7 @@ impl Policy {
             Write::Template { old, new } => teardown::judge_template(&mut case, old, new),
             Write::DeletePod { ready, caught } => pod_deletion::judge(&mut case, *ready, *caught),
             Write::Evict => eviction::judge(&mut case),
-            Write::Release => release::judge(&mut case),
+            Write::Release => caught_pod::judge(&mut case),
             Write::Malformed(_) => {}
         }
         case

@@ -6,8 +6,8 @@ use super::pods::{Proven, backends_near, count, proven, split};
 use super::selector::is_declared;
 use super::subject::{Subject, Table};
 use super::{
-    Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, catch, entrance, eviction, release,
-    unseen,
+    Action, Count, Detail, Grounds, Intent, Missing, Need, Reason, Verdict, Waiver, catch, caught_pod, entrance,
+    eviction, unseen,
 };
 use crate::evidence::{Amount, BackendRef, Endpoints, Lag, Member, Mode, Share, Shares};
 
@@ -15,7 +15,7 @@ use crate::evidence::{Amount, BackendRef, Endpoints, Lag, Member, Mode, Share, S
 fn row(terms: &Terms, pods: &Count, shares: &Shares, share: Share) -> (Action, Reason, u32) {
     match terms.table {
         Table::Eviction => return eviction::row(terms, pods, shares, share),
-        Table::Release(caught) => return release::row(caught, terms, pods, shares, share),
+        Table::Release(caught) => return caught_pod::row(caught, terms, pods, shares, share),
         Table::ScaleDown => {}
     }
     let need = share.need(terms.replicas);

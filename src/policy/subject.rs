@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::case::Case;
 use super::pods::{active, backends_near};
-use super::{Detail, Intent, Reason, Waiver, Write, release};
+use super::{Detail, Intent, Reason, Waiver, Write, caught_pod};
 use crate::evidence::{
     Backend, BackendRef, CatchCause, Endpoints, Kind, Labels, Member, Name, Namespace, ObjectId, Owner, OwnerRef,
     ReplicaSet, Rollout, Share, Stage, Strategy, Workload,
@@ -18,7 +18,7 @@ static ONE_POD: LazyLock<Workload> = LazyLock::new(|| Workload { replicas: 1, ..
 pub(super) enum Table {
     ScaleDown,
     Eviction,
-    Release(release::Caught),
+    Release(caught_pod::Caught),
 }
 
 pub(super) struct Subject<'a> {
@@ -213,7 +213,7 @@ impl<'a> Subject<'a> {
         let allow_zero = case.is_set(|keys| keys.allow_zero).then_some(Intent::AllowZero);
         let at_zero = (self.replicas() == 0).then_some(Intent::OwnerAtZero);
         match self.table {
-            Table::Release(release::Caught { cause: CatchCause::ScaleDown, .. }) => return at_zero.or(allow_zero),
+            Table::Release(caught_pod::Caught { cause: CatchCause::ScaleDown, .. }) => return at_zero.or(allow_zero),
             Table::Release(_) | Table::Eviction => return at_zero,
             Table::ScaleDown if allow_zero.is_some() => return allow_zero,
             Table::ScaleDown => {}

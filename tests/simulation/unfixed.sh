@@ -44,3 +44,7 @@ without src/engine/holds.rs 'hold.is_labelling_for(review)' 'hold.is_labelling_f
 echo "== A surplus pod may go without a check of the pod watch"
 without src/policy/scale_down.rs 'subject.table == Table::ScaleDown && subject.may_have_unseen_pods' \
   'subject.pod.is_none() && subject.may_have_unseen_pods' long::catching BelowNeed
+
+echo "== A stored history is taken though its route has been written since"
+without src/evidence/history/groups.rs '&& entry.routes.iter().all(is_unwritten)' \
+  '&& entry.routes.iter().all(|it| is_unwritten(it) || true)' long::seeds 'Emptied|CutOff'

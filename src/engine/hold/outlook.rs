@@ -2,9 +2,9 @@
 
 use super::Hold;
 use crate::engine::context::{Context, NEVER};
-use crate::engine::outlook::Judged;
 use crate::engine::readings::{Purpose, Want};
 use crate::engine::refresh::{could_clear, watch_denial};
+use crate::engine::rejudge::Judged;
 use crate::evidence::Time;
 use crate::policy::{Action, Change, Verdict};
 

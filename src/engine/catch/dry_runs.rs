@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::ApiError;
+use crate::engine::ApiError;
 use crate::evidence::{ObjectId, Time};
 use crate::policy::{CannotCatch, Change, Write};
 
@@ -14,7 +14,7 @@ const AFTER_A_HICCUP: Duration = Duration::from_secs(2);
 
 /// Until when each workload's result counts, and the failure if it was one.
 #[derive(Default)]
-pub(super) struct Probes(BTreeMap<ObjectId, (Time, Option<CannotCatch>)>);
+pub(in crate::engine) struct Probes(BTreeMap<ObjectId, (Time, Option<CannotCatch>)>);
 
 impl Probes {
     fn latest(&self, change: &Change, now: Time) -> Option<&Option<CannotCatch>> {
@@ -22,15 +22,15 @@ impl Probes {
         known.filter(|(until, _)| now < *until).map(|(_, failure)| failure)
     }
 
-    pub(super) fn has_passed(&self, change: &Change, now: Time) -> bool {
+    pub(in crate::engine) fn has_passed(&self, change: &Change, now: Time) -> bool {
         self.latest(change, now).is_some_and(Option::is_none)
     }
 
-    pub(super) fn failure_for(&self, change: &Change, now: Time) -> Option<CannotCatch> {
+    pub(in crate::engine) fn failure_for(&self, change: &Change, now: Time) -> Option<CannotCatch> {
         self.latest(change, now)?.clone()
     }
 
-    pub(super) fn record(&mut self, workload: &ObjectId, error: Option<&ApiError>, now: Time) {
+    pub(in crate::engine) fn record(&mut self, workload: &ObjectId, error: Option<&ApiError>, now: Time) {
         let is_a_hiccup = error.is_some_and(|error| error.is_overtaken() || !error.is_lasting());
         let until = now + if is_a_hiccup { AFTER_A_HICCUP } else { LIFETIME };
         self.0.retain(|_, (until, _)| now < *until);

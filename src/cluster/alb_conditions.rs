@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::actions::fold;
+use super::alb_actions::fold;
 use super::document::{items, list};
 use crate::evidence::{Condition, Matcher};
 
