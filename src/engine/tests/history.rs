@@ -141,3 +141,141 @@ fn the_store_stays_within_its_size_and_keeps_what_changed_last() {
     let json = serde_json::to_string(stored.as_ref()).unwrap();
     assert!(json.len() <= History::LARGEST && json.contains(&names[39]) && !json.contains(&names[0]), "{}", json.len());
 }
+
+fn possible(rig: &Rig, group: &str) -> Share {
+    let backend = rig.evidence.backend(&BackendId::Group(group.into())).unwrap();
+    backend.most(Duration::from_secs_f64(SETTLE), rig.now).possible
+}
+
+/// Has whatever is stale read again, as any review does.
+fn look(rig: &mut Rig) {
+    rig.review(Change { dry_run: true, ..to_zero("v1") });
+    rig.wait(3.0);
+    rig.answers.clear();
+}
+
+#[test]
+fn a_share_that_came_back_and_went_again_settles_from_the_second_time() {
+    let mut rig = leaving();
+    for share in [Share::NONE, Share::ALL, Share::NONE] {
+        rig.account.share = share;
+        rig.wait(20.0);
+        look(&mut rig);
+    }
+    assert_eq!(possible(&rig, "web"), Share::ALL);
+    rig.replace(|_| {});
+    let waited = until_it_passes(&mut rig);
+    assert!(waited >= SETTLE - 23.0, "it passed {waited} s after the restart, and the share went 23 s before it");
+}
+
+#[test]
+fn pods_that_were_registered_again_settle_from_when_they_last_left() {
+    let mut rig = Rig::new();
+    rig.health = [Health::Healthy; 2];
+    rig.wait(700.0);
+    rig.select(revision("v2"));
+    rig.health[0] = Health::Draining;
+    rig.hold(to_zero("v1"));
+    for health in [Health::Draining, Health::Healthy, Health::Draining] {
+        rig.health[0] = health;
+        rig.wait(20.0);
+        look(&mut rig);
+    }
+    assert!(rig.calls.is_empty(), "the process that saw it all still holds");
+    rig.replace(|_| {});
+    let waited = until_it_passes(&mut rig);
+    assert!(waited >= SETTLE - 23.0, "it passed {waited} s after the restart, and the pod left 23 s before it");
+}
+
+#[test]
+fn a_revision_that_a_reference_grant_made_is_not_forgotten_for_the_store() {
+    let mut rig = Rig::new();
+    rig.declare(0);
+    rig.account.share = Share::NONE;
+    rig.evidence.apply(Fact::Listed { kind: Kind::ReferenceGrant, visible: true, at: rig.now });
+    let stack = Stack::Gateway { namespace: "edge".into(), name: "public".into() };
+    let service = Upstream::Service { service: id(Kind::Service, "web"), port: None, subset: None };
+    let rules = vec![Rule { id: "web".into(), destinations: Rule::split(vec![(service, 1)]), ..Rule::default() }];
+    let route = Route { rules, stacks: vec![stack.clone()], parent: Parent::Gateway, version: 7, ..Route::default() };
+    rig.put(ObjectId::new(Kind::HttpRoute, "edge", "web"), Object::Route(route));
+    rig.account.groups.insert("public".into(), "loadbalancer/app/public".into());
+    let binding = Binding {
+        uid: "public".into(),
+        group: "public".into(),
+        service: "web".into(),
+        port: None,
+        ip_targets: Some(true),
+        stack: Some(stack),
+        nlb: false,
+        role: None,
+    };
+    rig.put(id(Kind::Binding, "public"), Object::Binding(binding));
+    rig.wait(900.0);
+
+    for grant in [Grant { from: vec![(None, None)], services: vec![None] }, Grant::default()] {
+        rig.put(id(Kind::ReferenceGrant, "edge"), Object::Grant(grant));
+    }
+    rig.wait(2.0 * SETTLE);
+    look(&mut rig);
+    assert_eq!(possible(&rig, "public"), Share::ALL, "the controller may still write the granted share");
+}
+
+#[test]
+fn an_entry_that_comes_back_with_a_restore_of_etcd_does_not_skip_the_settle_time() {
+    let mut rig = Rig::new();
+    rig.declare(0);
+    rig.account.share = Share::NONE;
+    rig.wait(900.0);
+    let (history, route) = (rig.history.clone(), rig.evidence.route(&id(Kind::Ingress, "web")).unwrap().clone());
+    rig.declare(100);
+    rig.account.share = Share::ALL;
+    rig.wait(3600.0);
+
+    rig.history = history;
+    rig.replace(|rig| {
+        rig.put(id(Kind::Ingress, "web"), Object::Route(route));
+        rig.account.share = Share::NONE;
+    });
+    rig.wait(5.0);
+    look(&mut rig);
+    assert_eq!(possible(&rig, "web"), Share::ALL, "it had all the traffic 8 s ago");
+}
+
+/// A write of 50% may still land, and the next process has another stale-write window.
+fn wait_after_the_window_becomes(seconds: u64) -> f64 {
+    let mut rig = leaving();
+    rig.account.share = Share::NONE;
+    rig.wait(10.0);
+    [50, 0].into_iter().for_each(|percent| rig.declare(percent));
+    rig.wait(10.0);
+    rig.timing.stale_write_window = Duration::from_secs(seconds);
+    rig.replace(|_| {});
+    until_it_passes(&mut rig)
+}
+
+#[test]
+fn a_longer_stale_write_window_holds_for_stored_revisions_too() {
+    let waited = wait_after_the_window_becomes(900);
+    assert!(waited > 900.0, "{waited}");
+}
+
+#[test]
+fn a_shorter_stale_write_window_holds_for_stored_revisions_too() {
+    let waited = wait_after_the_window_becomes(60);
+    assert!(waited < 60.0 + 2.0 * SETTLE, "{waited}");
+}
+
+#[test]
+fn a_stored_time_that_is_far_ahead_costs_only_the_wait() {
+    let mut rig = leaving();
+    rig.account.share = Share::NONE;
+    rig.wait(10.0);
+    let Ok(ApiReply::History(stored, _)) = &rig.history else { panic!("nothing is stored") };
+    let mut json = serde_json::to_value(stored.as_ref()).unwrap();
+    json["targetGroups"]["web"]["rules"][0]["share"]["settling"][0]["from"] = Time::from_secs(4_000_000_000).0.into();
+    rig.history = Ok(ApiReply::History(serde_json::from_value::<History>(json).unwrap().into(), None));
+    rig.replace(|_| {});
+    rig.wait(2.0 * WINDOW);
+    look(&mut rig);
+    assert_eq!(possible(&rig, "web"), Share::NONE);
+}

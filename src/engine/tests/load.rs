@@ -120,3 +120,83 @@ fn a_bridge_ends_soon_after_its_targets_turn_healthy_however_many_holds_stand() 
         assert!(matches!(rig.reply(Ok(ApiReply::Done)), ApiCall::DeleteSlice { .. }));
     }
 }
+
+fn begins_a_walk_for_web((_, call): &(Time, ElbCall)) -> bool {
+    call.group == "web" && matches!(call.operation, Operation::DescribeListeners { .. })
+}
+
+/// The sweep has just begun on the ten listeners of `web`, and eight other teams' scale-downs come.
+fn amid_a_sweep_and_other_holds() -> Rig {
+    let teams: Vec<_> = (0..8).map(|it| format!("team-{it}")).collect();
+    let mut rig = loaded(|rig| {
+        teams.iter().for_each(|team| rig.copy_to(team));
+        rig.account.listeners = 10;
+    });
+    rig.account.calls.clear();
+    while !rig.account.calls.iter().any(begins_a_walk_for_web) {
+        rig.wait(0.1);
+    }
+    for team in &teams {
+        rig.review(Change { object: ObjectId::new(Kind::ReplicaSet, team.as_str(), "v1"), ..to_zero("v1") });
+    }
+    rig.account.calls.clear();
+    rig
+}
+
+fn wait_and_store_labels(rig: &mut Rig, seconds: f64) {
+    rig.wait(seconds);
+    while !rig.calls.is_empty() {
+        rig.store_labels();
+    }
+}
+
+#[test]
+fn a_sweep_that_other_holds_starve_does_not_keep_a_hold_from_its_load_balancer() {
+    let mut rig = amid_a_sweep_and_other_holds();
+    rig.declare(0);
+    rig.review(to_zero("v1"));
+    let start = rig.now;
+    while !rig.account.calls.iter().any(begins_a_walk_for_web) && rig.now < start + Duration::from_secs(1800) {
+        wait_and_store_labels(&mut rig, 1.0);
+    }
+    let waited = rig.now.since(start).as_secs();
+    assert!(waited < 150, "its rules were first read again after {waited} s");
+}
+
+#[test]
+fn a_walk_that_was_starved_does_not_count_as_fresh() {
+    let mut rig = amid_a_sweep_and_other_holds();
+    for _ in 0..900 {
+        wait_and_store_labels(&mut rig, 1.0);
+        let backend = rig.evidence.backend(&BackendId::Group("web".into())).unwrap();
+        let age = rig.now.since(backend.group.as_ref().unwrap().stamp(Aspect::Rules).unwrap().sent);
+        assert!(age < Duration::from_secs(60) || !backend.rules_are_fresh(rig.now), "fresh at {age:?}");
+    }
+}
+
+#[test]
+fn no_write_passes_on_health_that_was_kept_past_its_freshness() {
+    let mut rig = behind_many_groups(40);
+    rig.hold(to_zero("v1"));
+    rig.health[1] = Health::Healthy;
+    rig.wait_for_the_wake_up();
+    rig.review(Change { dry_run: true, ..to_zero("v1") });
+    assert_eq!(rig.answer(), (Action::Allow, Reason::CapacityRemains));
+    let stamps = rig.evidence.backends().filter_map(|it| it.group.as_ref()?.stamp(Aspect::Health));
+    let oldest = stamps.map(|it| rig.now.since(it.sent)).max().unwrap();
+    assert!(oldest <= Timing::FRESH, "{oldest:?}");
+}
+
+#[test]
+fn a_hold_clears_at_the_smallest_burst_and_at_a_low_rate() {
+    for (aws_rate, aws_burst) in [(1.0, 1), (1.0, 2), (0.2, 1), (0.1, 10), (0.05, 3)] {
+        let mut rig = loaded(|_| {});
+        let policy = Policy { mode: Mode::Enforce, ..Policy::default() };
+        rig.engine = Engine::new(Settings { policy, aws_rate, aws_burst }, rig.now);
+        rig.declare(0);
+        rig.hold(to_zero("v1"));
+        rig.account.share = Share::NONE;
+        let waited = rig.wait_for_the_wake_up();
+        assert!(waited < 60.0 + 15.0 / aws_rate, "{waited} s at {aws_rate} and {aws_burst}");
+    }
+}

@@ -28,6 +28,8 @@ pub(super) struct Rig {
     /// What is stored, or what reading it says.
     pub history: Result<ApiReply, ApiError>,
     pub history_writes: u32,
+    /// What the next process starts with.
+    pub timing: Timing,
     /// Checks of the cache pass at once, unless this is unset.
     pub cache_is_current: bool,
     /// The other calls to the API server, which the test answers.
@@ -87,6 +89,7 @@ impl Rig {
             account: Account::new(),
             history: Ok(ApiReply::History(Arc::default(), None)),
             history_writes: 0,
+            timing: Timing::default(),
             in_flight: BTreeMap::new(),
             objects: BTreeMap::new(),
             loaded_at: Time::default(),
@@ -160,7 +163,7 @@ impl Rig {
     pub(crate) fn replace(&mut self, meanwhile: impl FnOnce(&mut Self)) {
         let (stored, aws) = (self.history.clone(), std::mem::replace(&mut self.aws, Aws::Waits));
         meanwhile(self);
-        (self.history, self.aws, self.evidence) = (stored, aws, Evidence::new(Timing::default()));
+        (self.history, self.aws, self.evidence) = (stored, aws, Evidence::new(self.timing));
         for (id, (object, written)) in self.objects.clone() {
             self.evidence.apply(Fact::Stored { id, object, at: self.now, missed: Some(written) });
         }
