@@ -78,7 +78,7 @@ mod tests {
         let v1 = json!({
             "targetGroups": {"arn:1": {
                 "bindings": ["b-1"], "routes": {"Ingress/shop/web": ["i-1", 42], "Ingress/shop/gone": null},
-                "changed": 1_800_000_000_000_000_i64,
+                "changed": 1_800_000_000_000_000_i64, "windowSeconds": 600,
                 "read": {"sent": 1_800_000_001_000_000_i64, "answered": 1_800_000_001_400_000_i64},
                 "rules": [{"route": "Ingress/shop/web", "rule": "/", "stickinessSeconds": 0, "share": share}],
             }},

@@ -53,7 +53,7 @@ pub struct HoldStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     /// Not a ReplicaSet. Its writer retries by itself, and the hold keeps its readings fresh. A StatefulSet's
-    /// controller and Argo retry ever more rarely, so they are woken.
+    /// controller retries ever more rarely, so it is woken through its pod.
     Retried {
         denied: bool,
     },
@@ -228,7 +228,7 @@ impl Hold {
                 if held { State::Held } else { State::Released }
             }
             (state @ State::Retried { .. }, Event::Replied { result: Err(error), .. }) if !error.is_overtaken() => {
-                cx.complain("cannot wake a controller", &error);
+                cx.complain("cannot wake a StatefulSet's controller", &error);
                 state
             }
             (state, Event::Admitted { .. } | Event::Replied { .. }) => state,
@@ -238,7 +238,7 @@ impl Hold {
             (State::Retried { denied }, Event::Look) => {
                 let passes = self.rejudge(cx) == Outlook::Passes;
                 if passes {
-                    self.wake(denied, cx);
+                    self.wake_stateful_set(cx);
                 }
                 State::Retried { denied: denied && !passes }
             }

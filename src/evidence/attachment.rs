@@ -86,6 +86,11 @@ impl Evidence {
         self.attachment.dependent.get(id).or_else(|| self.route(id))
     }
 
+    /// Whether its shares can change though it is not written.
+    pub(super) fn depends_on_others(&self, route: &ObjectId) -> bool {
+        self.attachment.dependent.contains_key(route)
+    }
+
     pub(super) fn store_route(&mut self, id: &ObjectId, route: Option<Route>, at: Time, missed: Option<Time>) {
         let rules = self.route(id).into_iter().chain(&route).flat_map(|route| &route.rules);
         let delegates: Vec<_> = rules.filter_map(|rule| rule.delegate.clone()).collect();

@@ -77,17 +77,19 @@ impl Evidence {
         };
         let service = |id: ObjectId| {
             let (own, key) = (self.service_history(&id, now)?, key_of(&id));
-            stored.services.get(&key).is_none_or(|it| own.adds_to(it)).then_some((key, own))
+            stored.services.get(&key).is_none_or(|it| self.adds_to(&id, &own, it)).then_some((key, own))
         };
         let groups: Vec<_> = self.backends().filter_map(group).collect();
         let services: Vec<_> = self.services_left_lately(now).filter_map(service).collect();
-        if groups.is_empty() && services.is_empty() {
+        let is_belied = |key: &Name, it: &ServiceHistory| service_of(key).is_some_and(|id| self.belies(&id, it, now));
+        if groups.is_empty() && services.is_empty() && !stored.services.iter().any(|(key, it)| is_belied(key, it)) {
             return None;
         }
         let mut history = stored.clone();
         history.target_groups.retain(|arn, it| self.may_yet_use(arn, it, now));
         history.services.retain(|_, it| now < it.gone + self.timing.stale_write_window);
         let before = history.clone();
+        history.services.retain(|key, it| !is_belied(key, it));
         history.target_groups.extend(groups);
         history.services.extend(services);
         history.cut_to_size();

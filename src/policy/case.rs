@@ -344,8 +344,8 @@ impl<'a> Case<'a> {
         self.last_reads.extend(self.read(endpoints.backend, Aspect::Health, endpoints.fresh_from()));
     }
 
-    /// A fresh reading spoke against the write. Looks once more if pods have changed since, or if this is
-    /// the first denial.
+    /// A fresh reading spoke against the write. Looks once more if pods have changed since, or if its
+    /// writer is waiting and may not come back soon.
     pub(super) fn ask_health_again(&mut self, endpoints: &Endpoints<'_>) {
         let Some((targets, read)) = endpoints.fresh().zip(endpoints.backend.read(Aspect::Health)) else { return };
         let changed =
@@ -356,7 +356,7 @@ impl<'a> Case<'a> {
         if is_polled && is_woken {
             return;
         }
-        let since = changed.max(self.change.denied_since.is_none().then(|| self.now - JUST_READ));
+        let since = changed.max((!self.change.checked).then(|| self.now - JUST_READ));
         if let Some(since) = since.filter(|since| *since > targets.stamp.sent && !self.change.has_read(&read)) {
             self.reads.extend(self.read(endpoints.backend, Aspect::Health, since));
         }

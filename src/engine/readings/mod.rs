@@ -176,8 +176,10 @@ impl Readings {
     }
 
     fn deliver(&mut self, job: &Job, found: Found, stamp: Stamp) -> Vec<Fact> {
-        // Such a walk can never be had any fresher, so its age counts from its last call.
-        let is_long = matches!(found, Found::Rules { calls, .. } if f64::from(calls) > self.schedule.limiter.burst());
+        // Such a walk can never be had any fresher, so its age counts from its last call. One that was kept waiting can.
+        let limiter = &self.schedule.limiter;
+        let is_long = matches!(found, Found::Rules { calls, .. }
+            if f64::from(calls) > limiter.burst() && stamp.answered.since(stamp.sent) <= limiter.interval() * 2 * calls);
         let (balancer, rules): (_, Vec<(Name, Vec<LiveRule>)>) = match found {
             Found::NoGroup => {
                 for what in [Aspect::Rules, Aspect::Health] {

@@ -240,6 +240,12 @@ impl Schedule {
     /// Takes the token for one of a job's calls, or says how long to wait for it. A walk that is longer than was set
     /// aside for it gets every other token, unless something more pressing is wanted.
     pub(super) fn call(&mut self, job: &mut Job, now: Time) -> Option<Duration> {
+        // Whoever wants the same load balancer walked has to wait for this walk to end.
+        let blocked = self
+            .wanted
+            .iter()
+            .filter(|read| matches!(job.task, Task::Walk(_)) && self.locations.task(read).0 == job.task);
+        job.want = blocked.filter_map(|read| Some(self.slots[read].want?.0)).fold(job.want, Want::min);
         let class = job.want.class.queue();
         self.owed = None;
         let others = match job.promised {

@@ -148,24 +148,3 @@ fn a_label_that_is_always_refused_is_tried_rarely_and_its_hold_is_not_listed_onc
     }
     assert!(rig.engine.holds().is_empty() && (60..200).contains(&patches), "{patches}");
 }
-
-#[test]
-fn argo_is_woken_once_through_a_replica_set_when_its_flip_would_pass() {
-    let mut rig = Rig::new();
-    let rollout = Rollout { main_services: vec!["web".into()], ..Rollout::default() };
-    let (workload, strategy) =
-        (Workload { uid: "web".into(), ..Workload::default() }, Strategy::Rollout(rollout.into()));
-    rig.put(id(Kind::Rollout, "web"), Object::Owner(Owner { workload, template_labels: revision("v2"), strategy }));
-    rig.wait(700.0);
-    rig.declare(0);
-    let write = Write::Selector { old: [("app", "web")].into_iter().collect(), new: revision("v2") };
-    rig.review(Change::new(id(Kind::Service, "web"), "web".into(), write));
-    assert_eq!(rig.answer(), (Action::Hold, Reason::TrafficLeaving));
-
-    rig.account.share = Share::NONE;
-    assert!(rig.wait_for_the_wake_up() > 60.0);
-    rig.wait_for_a_call();
-    assert_eq!(rig.store_labels(), (false, false));
-    rig.wait(60.0);
-    assert!(rig.calls.is_empty());
-}

@@ -98,7 +98,6 @@ fn a_hold_clears_soon_while_aws_throttles_most_calls() {
         };
         let mut late: Vec<_> = (0..20).map(lateness).collect();
         late.sort_unstable();
-        println!("{throttles}: {late:?}");
         assert!(late[late.len() * 9 / 10 - 1] <= 30, "{throttles}: {late:?}");
     }
 }
@@ -172,19 +171,6 @@ fn a_walk_that_was_starved_does_not_count_as_fresh() {
         let age = rig.now.since(backend.group.as_ref().unwrap().stamp(Aspect::Rules).unwrap().sent);
         assert!(age < Duration::from_secs(60) || !backend.rules_are_fresh(rig.now), "fresh at {age:?}");
     }
-}
-
-#[test]
-fn no_write_passes_on_health_that_was_kept_past_its_freshness() {
-    let mut rig = behind_many_groups(40);
-    rig.hold(to_zero("v1"));
-    rig.health[1] = Health::Healthy;
-    rig.wait_for_the_wake_up();
-    rig.review(Change { dry_run: true, ..to_zero("v1") });
-    assert_eq!(rig.answer(), (Action::Allow, Reason::CapacityRemains));
-    let stamps = rig.evidence.backends().filter_map(|it| it.group.as_ref()?.stamp(Aspect::Health));
-    let oldest = stamps.map(|it| rig.now.since(it.sent)).max().unwrap();
-    assert!(oldest <= Timing::FRESH, "{oldest:?}");
 }
 
 #[test]

@@ -6,10 +6,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::{
-    Backend, BackendId, BackendRef, Evidence, Group, Kind, Name, ObjectId, Share, Stamp, Time, Timeline,
+    Backend, BackendId, BackendRef, Evidence, Group, Kind, Name, ObjectId, Share, Stamp, Time, Timeline, Timing,
 };
 
+/// ELBv2 gives no cookie a longer life.
+const LONGEST_STICKINESS: Duration = Duration::from_secs(7 * 24 * 3600);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct GroupHistory {
     /// The UIDs of its TargetGroupBindings.
     bindings: Vec<Name>,
@@ -19,6 +23,8 @@ pub(super) struct GroupHistory {
     pub changed: Time,
     /// The latest reading that it rests on.
     pub read: Stamp,
+    /// The stale-write window that its revisions lapse by.
+    window_seconds: u64,
     rules: Vec<RuleHistory>,
 }
 
@@ -59,6 +65,10 @@ fn uncertainty<'a>(timelines: impl Iterator<Item = &'a Timeline> + Clone, horizo
 }
 
 impl RuleHistory {
+    fn stickiness(&self) -> Duration {
+        Duration::from_secs(self.stickiness_seconds.into())
+    }
+
     fn is_of(&self, backend_ref: &BackendRef) -> bool {
         self.rule == backend_ref.rule && self.route == backend_ref.route.as_ref().map(key_of)
     }
@@ -77,11 +87,15 @@ impl GroupHistory {
         }
         let is_same =
             self.bindings == stored.bindings && self.routes.iter().all(|(key, it)| stored.routes.get(key) == Some(it));
+        // Replicas see the same share go at different times, so only one that went much later is news.
+        let much_later = stored.read.answered + Timing::FRESH;
         let has_seen_more = |own: &RuleHistory| {
             let theirs = stored.rules.iter().find(|it| (&it.route, &it.rule) == (&own.route, &own.rule));
-            own.share.most_since(horizon) > theirs.map_or(Share::NONE, |it| it.share.most_since(Time::default()))
+            let (live, lost) = theirs.map(|it| (it.share.live(), it.share.lost_since(much_later))).unwrap_or_default();
+            own.share.live().unwrap_or_default() != live.unwrap_or_default() || own.share.lost_since(much_later) > lost
         };
         !is_same
+            || (self.window_seconds != stored.window_seconds && self.read.sent > much_later)
             || uncertainty(self.timelines(), horizon) < uncertainty(stored.timelines(), horizon)
             || (self.read.sent >= stored.read.answered && self.rules.iter().any(has_seen_more))
     }
@@ -97,14 +111,12 @@ impl Evidence {
         self.route(route).map(|route| (route.uid.clone(), route.version))
     }
 
-    /// A group that has long had its share needs no entry: a new process waits for it no longer than an old one.
+    /// A group that has long had its share gets no entry, and costs a new process one settle time at most.
     fn needs_history(&self, backend: &Backend, changed: Time, now: Time) -> bool {
         let horizon = self.horizon(backend, now);
         let is_leaving =
             |it: &BackendRef| it.timeline.most_since(horizon) > it.timeline.declared().unwrap_or(Share::ALL);
-        backend.declared().is_none()
-            || horizon < changed + self.timing.stale_write_window
-            || backend.lanes.iter().any(is_leaving)
+        horizon < changed + self.timing.stale_write_window || backend.lanes.iter().any(is_leaving)
     }
 
     pub(super) fn group_history(&self, backend: &Backend, now: Time) -> Option<GroupHistory> {
@@ -121,6 +133,7 @@ impl Evidence {
             routes: backend.routes().map(|id| (key_of(id), self.version_of(id))).collect(),
             changed,
             read,
+            window_seconds: self.timing.stale_write_window.as_secs(),
             rules: backend.lanes.iter().map(rule).collect(),
         })
     }
@@ -135,7 +148,7 @@ impl Evidence {
     /// Whether the entry is of these very bindings and routes, none of which has been written since.
     fn fits(&self, backend: &Backend, entry: &GroupHistory) -> bool {
         let is_unwritten = |(key, version): (&Name, &Option<(Name, u64)>)| {
-            route_of(key).is_some_and(|id| self.version_of(&id) == *version)
+            route_of(key).is_some_and(|id| self.version_of(&id) == *version && !self.depends_on_others(&id))
                 && version.as_ref().is_none_or(|it| it.1 > 0)
         };
         let is_listed = |own: &BackendRef| {
@@ -165,7 +178,15 @@ impl Evidence {
         let (group, horizon) = (backend.group.as_ref()?, self.horizon(backend, now));
         let before = uncertainty(backend.lanes.iter().map(|it| &it.timeline), horizon);
         let read = latest_reading(group).filter(|_| before > (None, 0) && entry.read.answered <= now)?;
-        self.fits(backend, entry).then_some(())?;
+        let window = self.timing.stale_write_window;
+        let is_plausible = |rule: &RuleHistory| {
+            let cookies = backend.lanes.iter().map(|it| it.declared_stickiness).fold(rule.stickiness(), Duration::max);
+            rule.stickiness() <= LONGEST_STICKINESS && rule.share.ends_by(now + window, now + cookies)
+        };
+        let is_sound = entry.window_seconds == window.as_secs()
+            && entry.read.sent <= entry.read.answered
+            && entry.rules.iter().all(is_plausible);
+        (is_sound && self.fits(backend, entry)).then_some(())?;
 
         let mut merged = backend.lanes.clone();
         for rule in entry.rules.iter().filter(|it| !backend.lanes.iter().any(|own| it.is_of(own))) {
@@ -175,8 +196,7 @@ impl Evidence {
         for own in &mut merged {
             match entry.rules.iter().find(|it| it.is_of(own)) {
                 Some(theirs) => {
-                    let cookies = Duration::from_secs(theirs.stickiness_seconds.into());
-                    own.live_stickiness = own.live_stickiness.max(cookies);
+                    own.live_stickiness = own.live_stickiness.max(theirs.stickiness());
                     let stickiness = own.live_stickiness.max(own.declared_stickiness);
                     own.timeline = own.timeline.going_on_from(&theirs.share, [read, entry.read], stickiness)?;
                 }
@@ -185,8 +205,8 @@ impl Evidence {
                 }
                 None => {}
             }
-            // Whoever else writes its listeners leaves no trace in the cluster.
-            if !group.is_wholly_declared() {
+            // Whoever else writes its listeners leaves no trace in the cluster, and nor does a restore of etcd.
+            if !group.is_wholly_declared() || entry.read.answered + window < horizon {
                 own.timeline.doubt_the_past(read.answered, own.live_stickiness);
             }
         }

@@ -5,19 +5,13 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::reading::is_active;
-use crate::evidence::{BackendId, Departed, Departure, Endpoints, Evidence, Kind, Name, ObjectId, Pod, Time};
+use crate::evidence::{BackendId, Departed, Departure, Endpoints, Evidence, Kind, Name, ObjectId, Pod, Time, Timing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct ServiceHistory {
     uid: Name,
     version: u64,
     pub gone: Time,
-}
-
-impl ServiceHistory {
-    pub(super) fn adds_to(&self, stored: &Self) -> bool {
-        self.version > stored.version || (self.version == stored.version && self.gone < stored.gone)
-    }
 }
 
 /// The addresses of the pods that have left each IP target group, and when the last of them was first read as gone.
@@ -60,14 +54,37 @@ impl Evidence {
         Some(ServiceHistory { uid: service.uid.clone(), version: service.version, gone: since })
     }
 
+    /// Whether the entry is of this very Service, and a pod that it calls gone has since been read as registered.
+    pub(super) fn belies(&self, id: &ObjectId, entry: &ServiceHistory, now: Time) -> bool {
+        let has_one = |endpoints: Endpoints<'_>| {
+            let later = endpoints.latest().filter(|targets| targets.stamp.sent > entry.gone);
+            later.is_some_and(|it| is_active(it.health(endpoints.former_pods().into_iter().flat_map(Pod::addresses))))
+        };
+        self.service(id).is_some_and(|it| it.version == entry.version)
+            && self.backends_of(id).map(|it| Endpoints::new(self, it, None, now)).any(has_one)
+    }
+
+    /// Replicas see the same pods go at different times, so only pods that were seen to go much later are news.
+    pub(super) fn adds_to(&self, id: &ObjectId, own: &ServiceHistory, stored: &ServiceHistory) -> bool {
+        let is_later = own.gone > stored.gone + Timing::FRESH && self.unseen_departure(id).is_none();
+        own.version > stored.version || (own.version == stored.version && is_later)
+    }
+
+    /// When the Service was listed, if that is all that is known of the pods that left it.
+    fn unseen_departure(&self, id: &ObjectId) -> Option<Time> {
+        match self.namespace(&id.namespace)?.departures(&id.name) {
+            [Departure { who: Departed::Unknown, at }] => Some(*at),
+            _ => None,
+        }
+    }
+
     /// Only a process that did not see the pods leave has a use for it.
     pub(super) fn take_service_history(&mut self, id: &ObjectId, entry: &ServiceHistory, now: Time) {
-        let departures = self.namespace(&id.namespace).map_or(&[][..], |it| it.departures(&id.name));
-        let is_unseen = matches!(departures, [Departure { who: Departed::Unknown, .. }]);
+        let Some(listed) = self.unseen_departure(id) else { return };
         let is_unwritten = self.service(id).is_some_and(|it| (&it.uid, it.version) == (&entry.uid, entry.version));
-        let drained = (is_unseen && is_unwritten && entry.version > 0).then(|| self.drained(id, now)).flatten();
+        let drained = (is_unwritten && entry.version > 0).then(|| self.drained(id, now)).flatten();
         let Some(Drained { addresses, .. }) = drained.filter(|it| entry.gone < it.since) else { return };
-        let left = departures[0].at.min(entry.gone);
+        let left = listed.min(entry.gone);
         for (backend, addresses) in addresses {
             let Some(targets) = self.group_mut(&backend).and_then(|group| group.targets.as_mut()) else { continue };
             addresses.into_iter().for_each(|ip| targets.left_by(ip, entry.gone));

@@ -26,6 +26,17 @@ impl Timeline {
         all.flatten().max().unwrap_or_default()
     }
 
+    /// The most that it has been seen to lose after this time.
+    pub(in crate::evidence) fn lost_since(&self, since: Time) -> Share {
+        self.settling.iter().filter(|it| it.from > since).filter_map(|it| it.share).max().unwrap_or_default()
+    }
+
+    /// Whether no write can land after the first time, and nothing starts to settle after the second.
+    pub(in crate::evidence) fn ends_by(&self, lapses: Time, settles: Time) -> bool {
+        self.replaced.iter().map(|it| it.lapses).chain(self.unknown_until).all(|at| at <= lapses)
+            && self.settling.iter().all(|it| it.from <= settles)
+    }
+
     /// Whether it accounts for a reading that shows this share.
     fn explains(&self, share: Share) -> bool {
         let present = self.live.into_iter().flat_map(|it| [it.least, it.most]).chain(self.declared);

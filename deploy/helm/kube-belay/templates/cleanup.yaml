@@ -60,7 +60,11 @@ rules:
     verbs: [list, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, delete]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-belay-route-history]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -99,9 +99,7 @@ pub async fn measure(setting: &Setting, release: Release, report: &mut Report) {
     let ((took, seen), (bare, bare_seen)) = tokio::join!(play(&scene, &observer), play(&bare_scene, &bare_observer));
     drop(turn);
 
-    // Even with no guard, a new pod is a target for a moment before the weight moves.
-    let (bare, owed) =
-        (bare.expect("the release with no guard did not end"), (seen.waited - bare_seen.waited).max(0.0));
+    let (bare, owed) = (bare.expect("the release with no guard did not end"), seen.waited);
     let ratio = took.map_or(String::new(), |took| format!("{:.2} ×: ", (took - owed) / bare));
     let figure =
         format!("{ratio}{} less {owed:.1} s for cold targets, and {bare:.1} s with no guard", setting.spell(took));
