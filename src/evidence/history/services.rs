@@ -34,9 +34,9 @@ impl Evidence {
         let left = namespace.departures(&id.name).iter().map(|it| it.at).max()?;
         let mut drained = Drained { addresses: Vec::new(), since: left };
         self.backends_of(id).next()?;
-        for endpoints in
-            self.backends_of(id).map(|it| Endpoints::new(self, it, None, now)).filter(Endpoints::has_ip_targets)
-        {
+        for endpoints in self.backends_of(id).map(|it| Endpoints::new(self, it, None, now)) {
+            // Only a reading rules out a bridge that the slice watch has yet to deliver.
+            endpoints.has_ip_targets().then_some(())?;
             let group =
                 endpoints.backend.group.as_ref().filter(|group| group.doomed.is_empty() && group.ended.is_none());
             let targets = group?.targets.as_ref().filter(|targets| targets.stamp.sent >= left)?;
