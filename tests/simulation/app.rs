@@ -202,8 +202,9 @@ impl App<'_> {
         let excuse = excuse.or(inherited);
         for service in self.cluster.services() {
             if !evicted && self.cluster.wanted[revision] == 0 && self.is_cut_off(service, pod) {
-                // Nothing orders a route change against a removal that is admitted at the same moment.
-                let raced = (judged < self.balancer.routed_since(service)).then_some(Excuse::Limit);
+                // Nothing orders a route change or a flip against a removal that has been admitted and not stored.
+                let changed = self.balancer.routed_since(service).max(self.cluster.selectors[service].1);
+                let raced = (judged < changed).then_some(Excuse::Limit);
                 self.check_cut_off(service, revision, excuse.or(raced))?;
             }
             self.excused[service] = self.excused[service].or(excuse.filter(|_| self.is_behind(service, pod)));

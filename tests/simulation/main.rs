@@ -151,13 +151,6 @@ fn a_guard_that_forgets_at_a_restart_loses_traffic() {
 }
 
 #[test]
-fn a_bridge_to_pods_that_have_been_caught_ends() {
-    let history: History = "catching ping-pong-abort neighbour.0=2 aws.0=2 aws.2=3 outage.1=1".parse().unwrap();
-    assert!(history.trace().iter().any(|line| line.contains("catches [v1-")), "the history has changed");
-    assert_eq!(history.outcome(), Ok(()));
-}
-
-#[test]
 fn a_printed_history_replays_line_for_line() {
     for (flow, seed) in flows::catching().zip(0..) {
         let catches = seed % 2 == 1 || flows::single().all(|it| it.name != flow.name);

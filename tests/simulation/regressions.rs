@@ -79,3 +79,14 @@ fn a_route_change_may_rely_on_the_pods_of_a_replica_set_that_has_grown_again() {
     let history = "catching dynamic-abort router.0=2 store.3=2 retry.0=1 store.4=2 retry.1=1";
     check(history, "delete [v0-p0]: catch (evidence-unavailable)");
 }
+
+#[test]
+fn a_bridge_to_pods_that_have_been_caught_ends() {
+    check("catching ping-pong-abort neighbour.0=2 aws.0=2 aws.2=3 outage.1=1", "catches [v1-");
+}
+
+#[test]
+fn a_slice_watch_that_is_behind_does_not_store_bridged_pods_as_drained() {
+    let history = "catching ping-pong-new-revision router.0=2 watch.12=2 replica.3=1 kill.7=1 data-plane.2=2";
+    check(history, "the EndpointSlice watch of replica A is silent");
+}
