@@ -24,7 +24,7 @@ pub fn flows() -> Vec<Flow> {
         Flow::new("flagger-adopt-alb", "The first flip of a Service behind an ALB", play(Alb, &[], ADOPT)).outage(),
         Flow::new("flagger-adopt-shared", "The first scale to 0, while another Service routes to those pods",
             play(IstioAndAlb, &[], &[Adopt, Phase("Initialized"), Step::PrimaryAlone]))
-            .limit("Flagger leaves the other Service with no pods for good, and a denial would stop it from ever initializing. The guard warns."),
+            .limit("Flagger leaves the other Service with no pods for good. A denial would stop it from ever initializing, and caught pods could never be released. The guard warns. Point that Service at the primary first."),
         Flow::new("flagger-promote", "Promotion on Istio", play(Istio, ADOPT, PROMOTE)),
         Flow::new("flagger-promote-gateway", "Promotion on an HTTPRoute", play(Gateway, ADOPT, PROMOTE)),
         Flow::new("flagger-promote-alb", "The primary's rolling update behind an ALB", play(Alb, ADOPT, PROMOTE)),
@@ -38,12 +38,12 @@ pub fn flows() -> Vec<Flow> {
                 spec: json!({"analysis": {"stepWeight": 30, "maxWeight": 90}}),
                 ..play(Istio, &[Adopt, Phase("Initialized"), Release, Step::Midway], &[Step::CrashPrimary, Step::Skip, Phase("Succeeded"), Settled("v2")])
             })
-            .limit("The primary's share is lost from the moment that its pods fail. Flagger sends it everything before it gives it the new version, and never does if that is denied. The guard warns."),
+            .limit("The primary's share is lost from the moment that its pods fail, and it has no good pod to keep. Flagger sends it everything before it gives it the new version, and never does if that is denied. The guard warns."),
         Flow::new("flagger-apex", "The Canary gains apex annotations and a host; then a release",
             play(Istio, ADOPT, &[Step::Extend, Step::Extended, Release, Phase("Succeeded"), Settled("v2"), Step::Extended])),
         Flow::new("flagger-revert", "Deletion with `revertOnDeletion`",
             Play { spec: json!({"revertOnDeletion": true}), ..play(Istio, ADOPT, &[Delete, Settled("v1")]) })
-            .limit("The primary is garbage-collected as soon as the route is restored, before the proxies follow. Teardown is never blocked; the guard warns."),
+            .limit("The primary's Service is garbage-collected as soon as the route is restored, before the proxies follow. Kept pods would be behind no Service, and a guard that denied the garbage collector could block any teardown. The guard warns."),
         Flow::new("gitops-overwrite", "Git's Service and VirtualService are applied every 15 s during a release",
             Play { spec: json!({"analysis": {"stepWeight": 25}}), ..play(Istio, ADOPT, &[ReleaseWhileSyncing, Settled("v2")]) })
             .outage().endless(),

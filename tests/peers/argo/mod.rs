@@ -160,14 +160,14 @@ fn others() -> Vec<Flow> {
         Flow::new("experiment-analysis", "Its analysis outlasts its duration",
             experiment(Hosts, outlasting).play(&[], &[Release("v2"), Wait(20), EndAnalysis, Settled("v2")])).endless(),
         Flow::new("experiment-alb", "A weighted Experiment on an ALB", experiment(Alb, json!([])).play(&[], NO_PAUSE))
-            .limit("The write that gives the Experiment its weight also creates its target group, so no wait can make its targets healthy first. The guard warns."),
+            .limit("The write that gives the Experiment its weight also creates its target group, so no wait can make its targets healthy first, and there are no old pods to keep. The guard warns."),
         Flow::new("restart", "Restart, with no readiness gates", half(Unweighted).play(&[], RESTART))
             .limit_unless_catching("Argo restarts by eviction, which the guard judges only with catching on, and goes on as soon as a pod is Ready. Readiness gates cure it: see `gated-restart`."),
         Flow::new("workload-ref", "A Rollout takes over from a Deployment", half(Unweighted).migrating().play(&[], &[Adopt, Settled("v1")])),
         Flow::new("scale-to-zero", "KEDA scales the Rollout to 0", half(Alb).play(&[], &[Scale(0), Pods("v1", 0)]))
-            .limit("The workload was told to have no pods. The guard warns."),
+            .limit("The workload was told to have no pods by a caller that may do so, and its route stays. To keep pods would undo the write. The guard warns."),
         Flow::new("rollout-deleted", "The Rollout is deleted midway", half(Alb).play(MIDWAY, &[Delete, Pods("v1", 0), Pods("v2", 0)]))
-            .limit("Teardown is never blocked. The guard warns."),
+            .limit("The app is deleted while its route stays, so nothing will ever take over from its pods. The guard warns."),
     ]
 }
 
