@@ -140,7 +140,13 @@ impl Flip {
         let collection = Resource::of(Kind::EndpointSlice).path("v1", Some(&self.id.namespace));
         let standing = api.get(&slices_of(&self.id)).await?;
         let standing = items(&standing["items"]);
-        for slice in standing {
+        // A call that was slow must not take the mark of a later flip away.
+        let flipped = |slice: &Value| {
+            let state = slice["metadata"]["annotations"][ANNOTATION].as_str()?;
+            serde_json::from_str::<Value>(state).ok()?["flipped"].as_i64().map(Time)
+        };
+        let is_later = |at: Time| self.at < at && at <= crate::clock::now();
+        for slice in standing.iter().filter(|slice| !flipped(slice).is_some_and(is_later)) {
             let mut slice = slice.clone();
             slice["metadata"]["annotations"][ANNOTATION] = self.state().into();
             let name = slice["metadata"]["name"].as_str().unwrap_or_default();

@@ -28,6 +28,8 @@ enum State {
     Confirming {
         calls: usize,
         failed: bool,
+        /// The checks are those for a slice that is to go whole.
+        for_removal: bool,
     },
     /// `removes` is when the bridge was built, if these calls take all of it down.
     Writing {
@@ -95,11 +97,15 @@ impl State {
                 None => Self::Gone,
                 Some(plan) => plan.confirm(service, cx).unwrap_or_else(|| plan.carry_out(service, cx)),
             },
-            (Self::Confirming { calls, failed }, Event::Replied(result)) => {
+            (Self::Confirming { calls, failed, for_removal }, Event::Replied(result)) => {
                 match (calls - 1, result.inspect_err(|error| complain(error, cx)).is_err() || failed) {
                     (0, true) => Self::Resting { until: cx.now + REST_AFTER_FAILURE },
-                    (0, false) => Plan::new(service, round, cx).map_or(Self::Gone, |plan| plan.carry_out(service, cx)),
-                    (calls, failed) => Self::Confirming { calls, failed },
+                    (0, false) => match Plan::new(service, round, cx) {
+                        None => Self::Gone,
+                        Some(plan) if plan.removes_a_slice() && !for_removal => Self::Standing { look_at: cx.now },
+                        Some(plan) => plan.carry_out(service, cx),
+                    },
+                    (calls, failed) => Self::Confirming { calls, failed, for_removal },
                 }
             }
             (Self::Writing { calls, failed, removes }, Event::Replied(result)) => {
@@ -174,6 +180,10 @@ impl<'a> Plan<'a> {
         Some(Self { edits: edits.collect(), addition, slices: slices().count(), look_at })
     }
 
+    fn removes_a_slice(&self) -> bool {
+        self.edits.iter().any(|edit| edit.pods.is_empty())
+    }
+
     /// Checks the cache for whatever would take a pod out of service. Absent if nothing would.
     fn confirm(&self, service: &ObjectId, cx: &mut Context<'_>) -> Option<State> {
         let (evidence, mut doubts) = (cx.evidence(), BTreeSet::new());
@@ -187,7 +197,8 @@ impl<'a> Plan<'a> {
         };
         let listed = self.edits.iter().flat_map(|edit| &edit.seen.pods);
         doubts.extend(listed.filter(may_serve_on).map(|pod| service.beside(Kind::Pod, &pod.name)));
-        if self.edits.iter().any(|edit| edit.pods.is_empty()) {
+        let for_removal = self.removes_a_slice();
+        if for_removal {
             doubts.extend([service.clone(), service.its_pods()]);
             doubts.extend(evidence.backends_of(service).flat_map(Backend::routes).cloned());
         }
@@ -195,7 +206,7 @@ impl<'a> Plan<'a> {
         for id in doubts {
             cx.call(Asker::Bridge(service.clone()), ApiCall::Confirm(id), cx.now + CALL_TIMEOUT);
         }
-        (calls > 0).then_some(State::Confirming { calls, failed: false })
+        (calls > 0).then_some(State::Confirming { calls, failed: false, for_removal })
     }
 
     fn carry_out(self, service: &ObjectId, cx: &mut Context<'_>) -> State {

@@ -186,13 +186,14 @@ impl App<'_> {
                 pods.push(BridgedPod { name: pod.name.to_name(), uid: pod.uid.clone(), ip, ready: pod.ready });
             }
         }
+        let later = standing.filter(|slice| slice.flipped > flip.at);
         let slice = Bridge {
             service: flip.id.name.clone(),
             uid: flip.id.name.clone(),
             version: Name::default(),
             created: standing.map_or(Time::from_secs(self.clock.now.secs()), |slice| slice.created),
-            flipped: flip.at,
-            selector: flip.selector.clone(),
+            flipped: later.map_or(flip.at, |slice| slice.flipped),
+            selector: later.map_or(&flip.selector, |slice| &slice.selector).clone(),
             pods,
         };
         self.tally.bridges += 1;

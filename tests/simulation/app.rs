@@ -216,13 +216,26 @@ impl App<'_> {
         self.check()
     }
 
+    fn is_routed(&self, service: usize) -> bool {
+        self.gets_requests(service)
+            || percent(service, self.cluster.route.0.side) > 0
+            || (service == SIDE && self.cluster.has_second_ingress())
+    }
+
+    /// After an abort, a bridge is no leftover while it is all that a routed Service has.
+    pub fn has_leftovers(&self) -> bool {
+        let cluster = &self.cluster;
+        let is_needed = |service: usize| {
+            self.is_routed(service) && cluster.active(cluster.selectors[service].0).next().is_none() && cluster.aborted
+        };
+        cluster.caught().next().is_some()
+            || cluster.services().any(|service| cluster.bridges[service].is_some() && !is_needed(service))
+            || cluster.holds.iter().any(|hold| *hold != (false, None))
+    }
+
     /// Whether a caught pod is behind no Service that has traffic, or is to get any.
     pub fn has_idle_caught_pod(&self) -> bool {
-        let is_routed = |service: &usize| {
-            self.gets_requests(*service)
-                || percent(*service, self.cluster.route.0.side) > 0
-                || (*service == SIDE && self.cluster.has_second_ingress())
-        };
+        let is_routed = |service: &usize| self.is_routed(*service);
         self.cluster.caught().any(|pod| self.cluster.services().filter(is_routed).all(|it| !self.is_behind(it, pod)))
     }
 

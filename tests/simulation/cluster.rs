@@ -275,12 +275,6 @@ impl Cluster {
     }
 
     /// Whether something of the guard's is still there.
-    pub fn has_leftovers(&self) -> bool {
-        self.caught().next().is_some()
-            || self.bridges.iter().any(Option::is_some)
-            || self.holds.iter().any(|hold| *hold != (false, None))
-    }
-
     pub fn has(&self, write: Write) -> bool {
         match write {
             Write::Scale { revision, to } => self.wanted[revision] == to,

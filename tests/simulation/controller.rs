@@ -178,7 +178,7 @@ impl World {
             note!(app, "{write}");
             return self.store(index, Admission::default());
         };
-        if self.fails_open(write, tries == 1) {
+        if self.fails_open(workload, write, tries == 1) {
             return self.store(index, Admission { unproven: true, ..Admission::default() });
         }
         // Faults fall on the tries that are most likely to pass.

@@ -34,7 +34,7 @@ impl World {
 
     /// Picks whether both replicas die just before a weight moves. Returns whether the move then passes unjudged, as
     /// any does until they are back.
-    pub fn fails_open(&mut self, write: Write, is_first_try: bool) -> bool {
+    pub fn fails_open(&mut self, workload: usize, write: Write, is_first_try: bool) -> bool {
         if !matches!(write, Write::Weigh(_)) {
             return false;
         }
@@ -50,6 +50,8 @@ impl World {
         if fails_open {
             note!(self, "{write} passes unjudged");
             self.tally.unseen_edits += 1;
+            // A pod whose removal has been judged may be one that the move needs.
+            self.workloads[workload].cluster.unjudged_at = self.clock.now;
         }
         fails_open
     }

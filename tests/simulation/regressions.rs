@@ -90,3 +90,19 @@ fn a_slice_watch_that_is_behind_does_not_store_bridged_pods_as_drained() {
     let history = "catching ping-pong-new-revision router.0=2 watch.12=2 replica.3=1 kill.7=1 data-plane.2=2";
     check(history, "the EndpointSlice watch of replica A is silent");
 }
+
+#[test]
+fn a_replica_whose_pod_watch_is_behind_stores_no_time_for_pods_that_it_has_not_seen() {
+    check("whole blue-green-rollback watch.2=3 data-plane.1=2 kill.17=1", "the Pod watch of replica A is silent");
+}
+
+#[test]
+fn the_check_for_one_pod_of_a_bridge_does_not_vouch_for_its_removal() {
+    let history = "whole ping-pong-new-revision router.0=2 watch.7=1 replica.1=1 watch.9=2 pause.0=1 replica.2=1";
+    check(history, "the VirtualService watch of replica B is silent");
+}
+
+#[test]
+fn a_slow_write_of_a_bridge_leaves_a_later_flip_its_mark() {
+    check("whole canary-abort kill.6=1 api-write.1=1 store.4=1", "is to be Slow");
+}

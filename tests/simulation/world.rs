@@ -243,7 +243,7 @@ impl World {
     fn has_leftovers(&mut self) -> bool {
         (0..self.workloads.len()).any(|index| match self.owed {
             Owed::Safety => self.app(index).has_idle_caught_pod(),
-            Owed::Progress | Owed::Need => self.workloads[index].cluster.has_leftovers(),
+            Owed::Progress | Owed::Need => self.app(index).has_leftovers(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! For one Service: since when the pods that it used to select have all been gone from its backends.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,16 @@ impl Evidence {
     }
 
     pub(super) fn service_history(&self, id: &ObjectId, now: Time) -> Option<ServiceHistory> {
-        let (service, Drained { since, .. }) = (self.service(id)?, self.drained(id, now)?);
+        let (service, Drained { mut since, addresses }) = (self.service(id)?, self.drained(id, now)?);
+        // A pod watch that is behind hides former pods, so every target that no member accounts for may be one.
+        for (backend, former) in addresses {
+            let endpoints = Endpoints::new(self, self.backend(&backend)?, None, now);
+            let members: HashSet<_> = endpoints.members().iter().flat_map(|it| it.pod.addresses()).collect();
+            let targets = endpoints.latest().filter(|_| !former.is_empty())?;
+            let others = || targets.recent().filter(|ip| !members.contains(ip));
+            (!is_active(targets.health(others()))).then_some(())?;
+            since = since.max(targets.left_at(others()).unwrap_or_default());
+        }
         Some(ServiceHistory { uid: service.uid.clone(), version: service.version, gone: since })
     }
 
