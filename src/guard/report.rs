@@ -184,7 +184,9 @@ impl Guard {
     ) {
         let key = (uid, key, action, reason);
         if self.reporter.events.is_new(&key) {
-            let period = (began.secs(), now().since(began).as_secs() / 60 / EVENT_MINUTES);
+            // A hold record rounds its time up.
+            let period =
+                ((began + Duration::from_micros(999_999)).secs(), now().since(began).as_secs() / 60 / EVENT_MINUTES);
             let event = Event {
                 about: about.clone(),
                 uid: uid.clone(),

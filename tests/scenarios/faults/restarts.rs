@@ -107,5 +107,9 @@ async fn a_hold_that_two_replicas_deny_gets_one_event() {
     bed.kube.wait_for_guard_event("web", "traffic-leaving").await;
     pause(1.0).await;
     let events = bed.kube.events("web").await;
-    assert_eq!(events.iter().filter(|event| event["message"].text().contains("traffic-leaving")).count(), 1);
+    assert_eq!(
+        events.iter().filter(|event| event["message"].text().contains("traffic-leaving")).count(),
+        1,
+        "{events:#?}"
+    );
 }
