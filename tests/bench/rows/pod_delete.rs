@@ -15,7 +15,7 @@ use crate::turns;
 const ROUNDS: usize = 3;
 
 /// At this rate the sweep stops after its first burst, and leaves the calls that are set aside for reviews.
-const NO_SWEEP: &str = "--aws-rate=0.001";
+const NO_SWEEP: &str = "--aws-rate=0.01";
 
 /// What a review could make the guard read or write. The API server reads budgets and Services for itself.
 const RESOURCES: [&str; 8] =
