@@ -122,22 +122,13 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: "kube-belay"
 rules:
-  # The route history and the decision records. RBAC cannot limit a create to a name.
+  # The route history. RBAC cannot limit a create to a name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames:
-      - kube-belay-route-history
-      - kube-belay-decisions-0
-      - kube-belay-decisions-1
-      - kube-belay-decisions-2
-      - kube-belay-decisions-3
-      - kube-belay-decisions-4
-      - kube-belay-decisions-5
-      - kube-belay-decisions-6
-      - kube-belay-decisions-7
+    resourceNames: [kube-belay-route-history]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [secrets]
@@ -729,8 +720,8 @@ spec:
     - name: by-the-guard
       expression: request.userInfo.username == 'system:serviceaccount:kube-belay:kube-belay'
   validations:
-    - expression: object.metadata.name in ["kube-belay-route-history","kube-belay-decisions-0","kube-belay-decisions-1","kube-belay-decisions-2","kube-belay-decisions-3","kube-belay-decisions-4","kube-belay-decisions-5","kube-belay-decisions-6","kube-belay-decisions-7"]
-      message: kube-belay may write only its own ConfigMaps
+    - expression: object.metadata.name == 'kube-belay-route-history'
+      message: kube-belay may write only its own ConfigMap
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -38,9 +38,8 @@ validations:
 group: '""'
 resources: [configmaps]
 validations:
-  - expression: >-
-      object.metadata.name in {{ include "kube-belay.configMaps" . }}
-    message: kube-belay may write only its own ConfigMaps
+  - expression: object.metadata.name == 'kube-belay-route-history'
+    message: kube-belay may write only its own ConfigMap
 {{- end }}
 
 {{- define "kube-belay.policy.webhooks" -}}

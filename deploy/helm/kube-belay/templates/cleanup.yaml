@@ -63,8 +63,7 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames:
-      {{- include "kube-belay.configMaps" . | fromJsonArray | toYaml | nindent 6 }}
+    resourceNames: [kube-belay-route-history]
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -90,14 +90,13 @@ kind: Role
 metadata:
   {{- include "kube-belay.metadata" . | nindent 2 }}
 rules:
-  # The route history and the decision records. RBAC cannot limit a create to a name.
+  # The route history. RBAC cannot limit a create to a name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames:
-      {{- include "kube-belay.configMaps" . | fromJsonArray | toYaml | nindent 6 }}
+    resourceNames: [kube-belay-route-history]
     verbs: [get, update]
   {{- if $enforces }}
   # Reservations.
