@@ -1,14 +1,31 @@
 # Scenarios spend most of their time waiting, so more run at once than there are cores. Each takes about 600 MB.
 JOBS ?= 6
 
-.PHONY: bench build demo fuzz lint manifests simulate simulate-replay simulate-unfixed test test-peers tools
+.PHONY: bench build demo fuzz lint manifests simulate simulate-replay simulate-unfixed test test-peers test-slow tools
 
 build:
 	cargo build --release --locked
 
-# One scenario or topic: make test ONLY=stale_weights
+# Tests that take a minute or more each, which .ci/run has no time for.
+SLOW = a_guard_that_forgets_at_a_restart_loses_traffic \
+	a_hold_that_outlasts_the_controllers_retries \
+	a_hundred_pods_leave_a_group \
+	a_restore_of_etcd_brings_an_old_route_back \
+	an_uninstall_during_a_hold_removes_all \
+	rules_without_a_settle_time_lose_traffic \
+	rules_without_revision_history_lose_traffic \
+	the_api_server_accepts_every_option \
+	the_live_weight_alone_loses_traffic \
+	two_replicas_fail_no_call_through_a_rolling_restart \
+	weights_and_health_are_read_from_motos_server
+
+# One scenario or topic, slow or not: make test ONLY=stale_weights
 test: tools
-	cargo test --locked --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
+	cargo test --locked --no-fail-fast -- --test-threads=$(JOBS) $(or $(ONLY),$(SLOW:%=--skip %))
+	$(if $(ONLY),,@echo 'Skipped $(words $(SLOW)) slow tests: make test-slow runs them.')
+
+test-slow: tools
+	cargo test --locked --no-fail-fast -- --test-threads=$(JOBS) $(SLOW)
 
 # Beside real controllers, from the folder PEERS_DIR: see docs/controllers.md. One flow: make test-peers ONLY=abort
 # Not all three runs of each: make test-peers RUNS=holding,catching

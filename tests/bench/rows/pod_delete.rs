@@ -1,5 +1,6 @@
 //! What catching costs every other pod: a DELETE and an eviction that touch no backend, through the real API server.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use testbed::guard::webhooks;
@@ -21,6 +22,9 @@ const NO_SWEEP: &str = "--aws-rate=0.01";
 const RESOURCES: [&str; 8] =
     ["pods", "replicasets", "deployments", "statefulsets", "rollouts", "nodes", "ingresses", "events"];
 
+/// Whatever is reviewed, the guard makes one read of a kind whose watch has been idle for this many seconds.
+const IDLE_WATCH: f64 = 20.0;
+
 #[derive(Clone, Copy)]
 enum Removal {
     Delete,
@@ -32,6 +36,14 @@ impl Removal {
         match self {
             Self::Delete => "A pod DELETE",
             Self::Eviction => "An eviction",
+        }
+    }
+
+    /// As `calls_so_far` names it.
+    fn call(self) -> &'static str {
+        match self {
+            Self::Delete => "DELETE pods",
+            Self::Eviction => "POST pods",
         }
     }
 
@@ -58,7 +70,8 @@ pub(crate) async fn measure(host: &Host, cluster: &Cluster, report: &mut Report)
     let pods = futures::future::join_all(teams.iter().map(|team| unrouted_pods(cluster, team))).await;
 
     for removal in [Removal::Delete, Removal::Eviction] {
-        let (mut times, mut calls) = ([const { Vec::new() }; 3], 0.0);
+        let (mut times, mut calls) = ([const { Vec::new() }; 3], BTreeMap::<_, f64>::new());
+        let began = Instant::now();
         for _ in 0..ROUNDS {
             // A pod that the guard has yet to see would not be judged as others are.
             pause(5.0).await;
@@ -68,7 +81,11 @@ pub(crate) async fn measure(host: &Host, cluster: &Cluster, report: &mut Report)
                 removal.remove(&kubes[at], pods[at][write].name()).await.assert_allowed();
                 times[at].push(start.elapsed().as_secs_f64() * 1e3);
             }
-            calls += calls_so_far(cluster).await - before - (3 * pods[0].len()) as f64;
+            for (call, count) in calls_so_far(cluster).await {
+                let own = if call == removal.call() { (3 * pods[0].len()) as f64 } else { 0.0 };
+                let made = count - before.get(&call).unwrap_or(&0.0) - own;
+                *calls.entry(call).or_default() += made;
+            }
             for (kube, pods) in kubes.iter().zip(&pods) {
                 for pod in pods {
                     create_with_status(kube, pod.clone()).await;
@@ -78,7 +95,11 @@ pub(crate) async fn measure(host: &Host, cluster: &Cluster, report: &mut Report)
         let (name, count) = (removal.name(), times[0].len());
         let (figure, met) = turns::compare(times);
         report.judge(&format!("{name} that touches no backend, against the floor"), figure, "at most +5%", met);
-        report.judge(&format!("Calls to the API server and AWS for {count} of those"), calls, "0", calls == 0.0);
+        calls.retain(|_, made| *made != 0.0);
+        let idle_checks = (began.elapsed().as_secs_f64() / IDLE_WATCH).ceil();
+        let met = calls.iter().all(|(call, made)| !call.ends_with(" pods") && *made <= idle_checks);
+        let measure = format!("Calls to the API server and AWS during {count} of those");
+        report.judge(&measure, format!("{calls:?}"), "none for a review", met);
     }
     turns::unregister(cluster).await;
 }
@@ -88,9 +109,17 @@ async fn unrouted_pods(cluster: &Cluster, team: &Team) -> Vec<Value> {
     cluster.kube.within(&team.namespace).list(kind::POD, &format!("app in ({})", apps.join(","))).await
 }
 
-/// By anyone, to AWS and to the API server, other than watches.
-async fn calls_so_far(cluster: &Cluster) -> f64 {
-    let requests = cluster.requests().await.0.into_iter();
-    let counts = requests.filter(|it| it.labels["verb"] != "WATCH" && RESOURCES.contains(&&*it.labels["resource"]));
-    counts.map(|it| it.value).sum::<f64>() + cluster.account.elb.calls().len() as f64
+/// By anyone, to AWS and to the API server, other than watches. Each is named by its action, or verb and resource.
+async fn calls_so_far(cluster: &Cluster) -> BTreeMap<String, f64> {
+    let mut calls = BTreeMap::new();
+    for sample in cluster.requests().await.0 {
+        let (verb, resource) = (&sample.labels["verb"], &*sample.labels["resource"]);
+        if verb != "WATCH" && RESOURCES.contains(&resource) {
+            *calls.entry(format!("{verb} {resource}")).or_default() += sample.value;
+        }
+    }
+    for call in cluster.account.elb.calls() {
+        *calls.entry(call.action).or_default() += 1.0;
+    }
+    calls
 }
