@@ -70,7 +70,9 @@ impl<'a> Load<'a> {
         let Some(guard) = self.guard else { return };
         let counted = guard.metrics().await.decisions(self.case.verdict, self.case.reason);
         let answers: usize = self.rounds.iter().map(|round| round.answers).sum();
-        assert!(counted > answers as f64, "{}: only {counted} of {answers} were {}", self.name, self.case.reason);
+        // The guard takes the denial that follows its held label for the API server's repeat, and does not count it.
+        // The answer that `await_verdict` got makes up for that one.
+        assert!(counted >= answers as f64, "{}: only {counted} of {answers} were {}", self.name, self.case.reason);
     }
 }
 
