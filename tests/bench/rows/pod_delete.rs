@@ -97,7 +97,8 @@ pub(crate) async fn measure(host: &Host, cluster: &Cluster, report: &mut Report)
         report.judge(&format!("{name} that touches no backend, against the floor"), figure, "at most +5%", met);
         calls.retain(|_, made| *made != 0.0);
         let idle_checks = (began.elapsed().as_secs_f64() / IDLE_WATCH).ceil();
-        let met = calls.iter().all(|(call, made)| !call.ends_with(" pods") && *made <= idle_checks);
+        let is_idle_check = |call: &str| matches!(call.split_once(' '), Some(("GET" | "LIST", of)) if of != "pods");
+        let met = calls.iter().all(|(call, made)| is_idle_check(call) && *made <= idle_checks);
         let measure = format!("Calls to the API server and AWS during {count} of those");
         report.judge(&measure, format!("{calls:?}"), "none for a review", met);
     }
