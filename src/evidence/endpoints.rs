@@ -193,6 +193,15 @@ impl<'a> Endpoints<'a> {
         self.selects(member) || self.bridges(member)
     }
 
+    /// Whether a flip that has been admitted, and may yet be stored, would take it out of the backend.
+    pub(crate) fn is_about_to_drop(&self, member: Member<'_>) -> bool {
+        let drops = |source: &Source<'_>| {
+            let pending = source.namespace.pending_selector(&source.id.name, self.now);
+            source.selects(member.pod) && pending.is_some_and(|selector| !selector.selects(&member.pod.labels))
+        };
+        self.sources_in(member.namespace).any(drops) && !self.bridges(member)
+    }
+
     /// Every pod that is selected or bridged, terminating or not.
     pub fn members(&self) -> Vec<Member<'a>> {
         let mut members = Vec::with_capacity(16);

@@ -169,6 +169,13 @@ impl Namespace {
         self.bridges().filter(move |(_, slice)| slice.service == *service)
     }
 
+    /// The selector of a flip that was admitted with a bridge, and may yet be stored.
+    pub(crate) fn pending_selector(&self, service: &Name, now: Time) -> Option<&Labels> {
+        let (_, latest) = self.bridges_of(service).max_by_key(|(_, slice)| slice.flipped)?;
+        let is_stored = self.service(service)?.selector == latest.selector;
+        (!is_stored && now < latest.flipped + Bridge::TIME_TO_STORE).then_some(&latest.selector)
+    }
+
     /// What those of a Service's slices record that follow a selector.
     pub(crate) fn followed_by<'a>(&'a self, service: &Name) -> impl Iterator<Item = &'a Follows> + use<'a> {
         let service = service.clone();

@@ -3,7 +3,7 @@
 use super::owners::floor;
 use super::pods::{count, proven, setting_of, workload_of};
 use crate::evidence::{
-    Aspect, BackendId, Bridge, Endpoints, Evidence, Follows, Health, Member, ObjectId, Pod, Read, Rollout, Share, Time,
+    Aspect, BackendId, Endpoints, Evidence, Follows, Health, Member, ObjectId, Pod, Read, Rollout, Share, Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     };
     let slices: Vec<_> = namespace.bridges_of(&id.name).map(|(_, slice)| slice).collect();
     let Some(latest) = slices.iter().max_by_key(|slice| slice.flipped) else { return BridgeState::Finished };
-    if service.selector != latest.selector && now < latest.flipped + Bridge::TIME_TO_STORE {
+    if namespace.pending_selector(&id.name, now).is_some() {
         return BridgeState::Needed { reads: Vec::new(), trouble: None };
     }
     let listed = slices.iter().flat_map(|slice| &slice.pods);

@@ -173,7 +173,11 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     others.retain(|member| !member.pod.terminating && member.pod.caught.is_none() && !subject.owns(*member));
     // A bridge goes as soon as a selected pod can serve, so it is no stand-in for that very pod.
     let ends_bridge = going.iter().any(|member| endpoints.selects(*member) && sound(*member));
-    let lasting = |member: Member<'a>| sound(member) && (!ends_bridge || endpoints.selects(member));
+    // Nor does a pod stand in for a bridged one if it came too late for the bridge, and leaves with the flip.
+    let thins_bridge = going.iter().any(|member| endpoints.bridges(*member));
+    let lasting = |it: Member<'a>| {
+        sound(it) && (!ends_bridge || endpoints.selects(it)) && !(thins_bridge && endpoints.is_about_to_drop(it))
+    };
     let proven_others = proven(case.evidence, &others, lasting, case.now);
     let own = if subject.replicas() == 0 {
         0

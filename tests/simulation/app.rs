@@ -185,6 +185,9 @@ impl App<'_> {
                 }
             };
             self.excused[service] = self.excused[service].or(unproven.or(no_worse).filter(|_| touched));
+            if let Some(excuse) = self.excused[service].filter(|_| touched && !matches!(write, Write::Scale { .. })) {
+                self.cluster.excused_changes[service] = Some((self.clock.now, excuse));
+            }
         }
         self.store(write);
         self.check()
@@ -210,7 +213,10 @@ impl App<'_> {
                 let raced = (judged < changed).then_some(Excuse::Limit);
                 self.check_cut_off(service, revision, excuse.or(raced))?;
             }
-            self.excused[service] = self.excused[service].or(excuse.filter(|_| self.is_behind(service, pod)));
+            // A pod that had been let go before such a write gave it traffic does not end that write's excuse.
+            let earlier = self.cluster.excused_changes[service].filter(|(at, _)| judged <= *at).map(|(_, it)| it);
+            self.excused[service] =
+                self.excused[service].or(excuse.or(earlier).filter(|_| self.is_behind(service, pod)));
         }
         self.terminate(pod);
         if excuse.is_none() && self.healthy_pods(MAIN) < healthy {

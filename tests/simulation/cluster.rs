@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use kube_belay::evidence::{Bridge, CatchRecord, Follows, HoldRecord, Name, OwnerRef, Router, Time};
 
-use crate::app::App;
+use crate::app::{App, Excuse};
 use crate::clock::{START, note};
 use crate::objects::Key;
 
@@ -167,6 +167,8 @@ pub struct Cluster {
     pub unjudged_at: Time,
     /// When a pod last went whose ReplicaSet had grown again since its verdict.
     pub overtaken_at: Time,
+    /// For each Service, the latest flip or weight move that was stored with an excuse.
+    pub excused_changes: [Option<(Time, Excuse)>; 2],
 }
 
 impl Cluster {
@@ -200,6 +202,7 @@ impl Cluster {
             awaits_drain: false,
             unjudged_at: LONG_AGO,
             overtaken_at: LONG_AGO,
+            excused_changes: [None; 2],
         }
     }
 

@@ -138,3 +138,18 @@ fn a_replica_set_watch_that_is_behind_does_not_hand_a_bridges_traffic_to_pods_th
     let trace = check(history, "the ReplicaSet watch of replica A is silent");
     assert!(!trace.split("scale v0 to 0").next().unwrap().contains("removes the bridge"), "{trace}");
 }
+
+#[test]
+fn a_bridged_pod_is_not_released_in_favour_of_pods_that_an_admitted_flip_is_about_to_drop() {
+    let history = "catching no-plan router.0=2 whim.0=1 whim.2=16 whim.4=16 whim.10=8 whim.12=4 whim.14=11 watch.7=2 \
+                   repeat.0=1 repeat.1=1 pod-store.0=1 watch.20=2 replica.11=1 store.2=1";
+    let trace = check(history, "the targets of main are [v0-p0 v0-p1 v0-p4 v0-p5]");
+    assert!(!trace.contains("LOST"), "{trace}");
+}
+
+#[test]
+fn a_flip_to_pods_that_are_already_going_does_not_end_a_services_excuse() {
+    let history = "catching no-plan router.0=2 whim.0=16 whim.2=17 whim.4=15 whim.6=1 whim.8=3 whim.10=7 whim.12=11 \
+                   kill.7=1 pause.5=1";
+    check(history, "point main at v1: allow (no-worse)");
+}
