@@ -18,12 +18,12 @@ use super::refresh::{could_clear, watch_denial};
 use super::rejudge::{Awaited, Judged};
 use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
 use crate::evidence::{CatchCause, CatchRecord, Evidence, Name, ObjectId, Pod, PodUid, Time};
-use crate::policy::{Action, Change, Need, Policy, Verdict, Waiver, Write};
+use crate::policy::{Action, Change, Need, Policy, TIME_TO_SEE_A_WRITE, Verdict, Waiver, Write};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
-/// A write that was admitted before a catch may have counted on the pod. It is stored within this, and can then be seen.
-const SHORTEST_CATCH: Duration = Duration::from_secs(5);
+/// A write that was admitted before a catch may have counted on the pod.
+const SHORTEST_CATCH: Duration = TIME_TO_SEE_A_WRITE;
 /// Each pod is judged against all the others, so a look at very many is made less often.
 const PODS_PER_LOOK_GAP: usize = 50;
 

@@ -41,6 +41,7 @@ pub use self::bridge::{BridgeState, Trouble, bridge_state};
 use self::case::Case;
 pub use self::case::LONGEST_OVERRIDE;
 pub use self::catch::{CannotCatch, Catch};
+pub(crate) use self::caught_pod::TIME_TO_SEE_A_WRITE;
 pub use self::change::{Change, Need, RouteEdit, Step, Write};
 pub use self::drain::{Drain, Release, drain};
 pub use self::message::brief;

@@ -178,6 +178,7 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     let lasting = |it: Member<'a>| {
         sound(it) && (!ends_bridge || endpoints.selects(it)) && !(thins_bridge && endpoints.is_about_to_drop(it))
     };
+    others.retain(|member| !(sound(*member) && caught_pod::is_too_new(case, subject, member.pod)));
     let proven_others = proven(case.evidence, &others, lasting, case.now);
     let own = if subject.replicas() == 0 {
         0

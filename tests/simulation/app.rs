@@ -136,8 +136,9 @@ impl App<'_> {
     /// Safety: the last pods of a revision do not go while a Service that has dropped them still sends them requests.
     fn check_cut_off(&mut self, service: usize, revision: usize, excuse: Option<Excuse>) -> Outcome {
         let what = format_args!("{} still sends requests to the pods of v{revision}", SERVICES[service]);
+        let now = self.clock.now;
         match excuse {
-            _ if self.balancer.has_late_targets(service, self.clock.now) => {
+            _ if self.balancer.has_late_targets(service, now) || self.balancer.has_forgotten_bridge(service, now) => {
                 self.lose(Failure::CutOff, Some(Excuse::Limit), what)
             }
             Some(Excuse::Limit) if self.rules != Rules::Catching => Ok(()),

@@ -51,6 +51,8 @@ struct Group {
     routed_since: Time,
     /// A restart hid that it had a binding, and requests may still come until this time.
     forgotten_until: Time,
+    /// A restart hid that a bridge had listed pods, and they may still get requests until this time.
+    bridged_until: Time,
     /// The pods that were last registered when the Service no longer had them, by a write that was out of sight.
     late: Vec<usize>,
 }
@@ -85,6 +87,20 @@ impl Balancer {
         for (group, _) in self.groups.iter_mut().zip(bound).filter(|(_, bound)| !bound) {
             group.forgotten_until = group.used_until;
         }
+    }
+
+    /// Behind a timer-only router, a bridge that has gone leaves no trace but its flip, which counts only for the `window`.
+    pub fn forget_removed_bridges(&mut self, cluster: &Cluster, window: Duration, now: Time) {
+        for service in cluster.services().filter(|_| cluster.router == Router::TimerOnly) {
+            if cluster.bridges[service].is_none() && cluster.selectors[service].1 + window <= now {
+                let group = &mut self.groups[service];
+                group.bridged_until = group.targets.iter().map(|it| it.used_until).fold(LONG_AGO, Time::max);
+            }
+        }
+    }
+
+    pub fn has_forgotten_bridge(&self, service: usize, now: Time) -> bool {
+        now < self.groups[service].bridged_until
     }
 
     pub fn is_forgotten(&self, service: usize, now: Time) -> bool {

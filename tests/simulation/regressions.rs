@@ -153,3 +153,18 @@ fn a_flip_to_pods_that_are_already_going_does_not_end_a_services_excuse() {
                    kill.7=1 pause.5=1";
     check(history, "point main at v1: allow (no-worse)");
 }
+
+#[test]
+fn with_catching_turned_off_a_release_does_not_rely_on_pods_whose_scale_down_passed_while_they_were_starting() {
+    let history = "catching no-plan router.0=2 whim.2=1 whim.4=1 whim.9=4 whim.14=1 pause.1=5 turn-off.0=2 kill.7=2 \
+                   watch.19=3 store.1=1";
+    let trace = check(history, "delete [v0-p4]: allow");
+    assert!(!trace.contains("LOST"), "{trace}");
+}
+
+#[test]
+fn a_restart_forgets_a_timer_only_routers_bridge_whose_flip_is_older_than_the_window() {
+    let history = "catching no-plan router.0=2 whim.0=7 whim.2=13 whim.4=11 whim.9=9 whim.15=2 pause.2=5 pause.3=3 \
+                   kill.5=1 data-plane.0=1";
+    check(history, "LOST, with an excuse: main still sends requests");
+}

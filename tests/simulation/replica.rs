@@ -4,7 +4,7 @@
 use std::fmt;
 
 use kube_belay::engine::{Effect, Engine, Input, Report, ReviewId, Settings, View};
-use kube_belay::evidence::{Evidence, Time};
+use kube_belay::evidence::{Evidence, Time, Timing};
 use kube_belay::policy::Change;
 
 use crate::aws::Account;
@@ -192,7 +192,10 @@ impl World {
         let Replica { process, killed, .. } = self.replicas[index];
         let (process, now) = (Process { life: process.life + 1, ..process }, self.clock.now);
         self.replicas[index] = Replica { killed, ..Replica::start(process, self.rules, self.catching, now, now) };
-        self.workloads.iter_mut().for_each(|it| it.balancer.forget_deleted_bindings(it.cluster.bound));
+        for it in &mut self.workloads {
+            it.balancer.forget_deleted_bindings(it.cluster.bound);
+            it.balancer.forget_removed_bridges(&it.cluster, Timing::default().stale_write_window, now);
+        }
         self.relist(index);
         self.replicas[index].loaded_at = self.clock.now;
     }

@@ -73,3 +73,32 @@ fn they_go_with_their_owner() {
     shop.remove(Kind::Rollout, "web");
     assert!(shop.release_pod("v1-0").is(Allow, Teardown).confirmed(Kind::Rollout, "web"));
 }
+
+#[test]
+fn pods_that_an_admitted_flip_would_drop_do_not_replace_a_bridged_one() {
+    let bridged = |listed: &[&str], selector: &str| {
+        let mut shop = replaced_by(3, Healthy);
+        shop.build_bridge("web", &listed.iter().map(Name::new).collect::<Vec<_>>(), &labels(selector));
+        shop
+    };
+    let mut shop = bridged(&["v1-0"], "app=other");
+    shop.release_pod("v1-0").is(Hold, NoReplacement);
+    shop.release_pod("v1-1").is(Allow, CapacityRemains);
+    // The flip was never stored.
+    shop.wait(12);
+    shop.release_pod("v1-0").is(Allow, CapacityRemains);
+
+    bridged(&["v1-0", "v2-0", "v2-1", "v2-2"], "app=other").release_pod("v1-0").is(Allow, CapacityRemains);
+}
+
+#[test]
+fn with_catching_off_a_replacement_must_have_been_up_long_enough_for_its_scale_down_to_show() {
+    let mut shop = replaced_by(3, Healthy);
+    shop.crash("v2");
+    shop.edit_pods("v2", |pod| (pod.ready, pod.containers_ready) = (true, true));
+    shop.release_pod("v1-0").is(Allow, CapacityRemains);
+    shop.policy.catch = false;
+    shop.release_pod("v1-0").is(Hold, NoReplacement);
+    shop.wait(5);
+    shop.release_pod("v1-0").is(Allow, CapacityRemains);
+}
