@@ -16,7 +16,7 @@ use super::options::{Connection, duration};
 use super::output::{self, Output};
 use crate::clock::now;
 use crate::cluster::config_map::ConfigMap;
-use crate::evidence::{KEY_PREFIX, Kind, Mode, Name, Span};
+use crate::evidence::{Kind, Mode, Name, Settings, Span};
 use crate::records::{KEPT_FOR, SHARDS, Shard, Summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -84,7 +84,9 @@ pub(super) async fn run(flags: Flags, connection: &Connection) -> Result<(), Fai
         Summary::new(&shards, Span { from: now - flags.since.min(KEPT_FOR), to: now }, namespace.as_ref());
     let mut undecided = BTreeSet::new();
     let note = |item: serde_json::Value| {
-        let enforces = item["metadata"]["labels"][format!("{KEY_PREFIX}mode")] == Mode::Enforce.as_str();
+        let keys = ["annotations", "labels"].into_iter().filter_map(|map| item["metadata"][map].as_object()).flatten();
+        let settings = Settings::parse(keys.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?))));
+        let enforces = settings.values().is_some_and(|values| values.mode == Some(Mode::Enforce));
         undecided.extend(item["metadata"]["name"].as_str().filter(|_| !enforces).map(Name::from));
     };
     // A namespace that has been deleted, or enforces by now, needs no advice. Whoever may not list them gets them all.

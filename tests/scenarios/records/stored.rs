@@ -125,6 +125,8 @@ async fn a_namespace_that_enforces_by_now_is_not_offered_again() {
         serde_json::from_str::<Value>(&report).unwrap()["commands"].items().len()
     };
     assert_eq!(commands().await, 2);
-    bed.kube.label(kind::NAMESPACE, "shop", "kube-belay.io/mode", "enforce").await.assert_ok();
-    assert_eq!(commands().await, 0);
+    for (mode, offered) in [("enforce", 0), ("audit", 2), ("Enforce", 0)] {
+        bed.kube.label(kind::NAMESPACE, "shop", "kube-belay.io/mode", mode).await.assert_ok();
+        assert_eq!(commands().await, offered, "{mode}");
+    }
 }
