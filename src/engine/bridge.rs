@@ -2,7 +2,7 @@
 //! is known of it, so every replica looks after every bridge, and the API server lets one of them win.
 //!
 //! ```text
-//! Standing ──a pod has turned Ready, or is to be added───▶ Writing ──▶ Resting ──▶ Standing
+//! Standing ──a pod has turned Ready, or is to be added───▶ Writing ──▶ Resting ──▶ Standing, or Gone
 //!     ╰──a pod is to go──▶ Confirming ──and still is──────────▲
 //! ```
 
@@ -13,13 +13,13 @@ use super::context::{Asker, Context, NEVER};
 use super::readings::{Purpose, Want};
 use super::round::Round;
 use super::{ApiCall, ApiError, ApiReply, Flip, LOOK_GAP, Report};
-use crate::evidence::{Backend, Bridge, BridgedPod, Kind, Namespace, ObjectId, Time};
+use crate::evidence::{Backend, Bridge, BridgedPod, Evidence, Kind, Namespace, ObjectId, Time};
 use crate::policy::{BridgeState, bridge_state, newcomers};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum State {
     Standing {
         look_at: Time,
@@ -27,10 +27,9 @@ enum State {
     /// A cache that is behind could show the flip as never stored, the pods as gone, their replacements as
     /// wanted, or the route as idle.
     Confirming {
+        checks: BTreeSet<ObjectId>,
         calls: usize,
         failed: bool,
-        /// The checks are those for a slice that is to go whole.
-        for_removal: bool,
     },
     /// `removes` is when the bridge was built, if these calls take all of it down.
     Writing {
@@ -62,7 +61,7 @@ impl Bridges {
 
     pub(super) fn replied(&mut self, service: &ObjectId, result: Result<ApiReply, ApiError>, cx: &mut Context<'_>) {
         if let Some((state, round)) = self.0.get_mut(service) {
-            *state = state.step(service, Event::Replied(result), round, cx);
+            *state = state.clone().step(service, Event::Replied(result), round, cx);
         }
     }
 
@@ -76,7 +75,7 @@ impl Bridges {
         }
         self.0.retain(|service, (state, round)| {
             if changed || state.due() <= cx.now {
-                *state = state.step(service, Event::Look, round, cx);
+                *state = state.clone().step(service, Event::Look, round, cx);
             }
             *state != State::Gone
         });
@@ -93,20 +92,15 @@ impl State {
 
     fn step(self, service: &ObjectId, event: Event, round: &mut Round, cx: &mut Context<'_>) -> Self {
         match (self, event) {
-            (Self::Resting { until }, Event::Look) if cx.now < until => self,
-            (Self::Standing { .. } | Self::Resting { .. }, Event::Look) => match Plan::new(service, round, cx) {
-                None => Self::Gone,
-                Some(plan) => plan.confirm(service, cx).unwrap_or_else(|| plan.carry_out(service, cx)),
-            },
-            (Self::Confirming { calls, failed, for_removal }, Event::Replied(result)) => {
+            (state @ Self::Resting { until }, Event::Look) if cx.now < until => state,
+            (Self::Standing { .. } | Self::Resting { .. }, Event::Look) => {
+                Self::go_on(service, &BTreeSet::new(), round, cx)
+            }
+            (Self::Confirming { checks, calls, failed }, Event::Replied(result)) => {
                 match (calls - 1, result.inspect_err(|error| complain(error, cx)).is_err() || failed) {
                     (0, true) => Self::Resting { until: cx.now + REST_AFTER_FAILURE },
-                    (0, false) => match Plan::new(service, round, cx) {
-                        None => Self::Gone,
-                        Some(plan) if plan.removes_a_slice() && !for_removal => Self::Standing { look_at: cx.now },
-                        Some(plan) => plan.carry_out(service, cx),
-                    },
-                    (calls, failed) => Self::Confirming { calls, failed, for_removal },
+                    (0, false) => Self::go_on(service, &checks, round, cx),
+                    (calls, failed) => Self::Confirming { checks, calls, failed },
                 }
             }
             (Self::Writing { calls, failed, removes }, Event::Replied(result)) => {
@@ -123,9 +117,22 @@ impl State {
                     (calls, removes) => Self::Writing { calls, failed, removes },
                 }
             }
-            (Self::Confirming { .. } | Self::Writing { .. } | Self::Gone, Event::Look) => self,
-            (Self::Standing { .. } | Self::Resting { .. } | Self::Gone, Event::Replied(_)) => self,
+            (state @ (Self::Confirming { .. } | Self::Writing { .. } | Self::Gone), Event::Look) => state,
+            (state @ (Self::Standing { .. } | Self::Resting { .. } | Self::Gone), Event::Replied(_)) => state,
         }
+    }
+
+    /// Carries out the plan if all that it rests on has been `checked`. The checks may have changed the plan.
+    fn go_on(service: &ObjectId, checked: &BTreeSet<ObjectId>, round: &mut Round, cx: &mut Context<'_>) -> Self {
+        let Some(plan) = Plan::new(service, round, cx) else { return Self::Gone };
+        let checks = plan.rests_on(service, cx.evidence());
+        if checks.is_subset(checked) {
+            return plan.carry_out(service, cx);
+        }
+        for id in &checks {
+            cx.call(Asker::Bridge(service.clone()), ApiCall::Confirm(id.clone()), cx.now + CALL_TIMEOUT);
+        }
+        Self::Confirming { calls: checks.len(), checks, failed: false }
     }
 }
 
@@ -181,14 +188,10 @@ impl<'a> Plan<'a> {
         Some(Self { edits: edits.collect(), addition, slices: slices().count(), look_at })
     }
 
-    fn removes_a_slice(&self) -> bool {
-        self.edits.iter().any(|edit| edit.pods.is_empty())
-    }
-
-    /// Checks the cache for whatever would take a pod out of service. Absent if nothing would.
-    fn confirm(&self, service: &ObjectId, cx: &mut Context<'_>) -> Option<State> {
-        let (evidence, mut doubts) = (cx.evidence(), BTreeSet::new());
-        let namespace = evidence.namespace(&service.namespace)?;
+    /// The objects on whose word it would take a pod out of service.
+    fn rests_on(&self, service: &ObjectId, evidence: &Evidence) -> BTreeSet<ObjectId> {
+        let mut doubts = BTreeSet::new();
+        let Some(namespace) = evidence.namespace(&service.namespace) else { return doubts };
         // A pod that the cache shows terminating does not come back.
         let may_serve_on = |listed: &&BridgedPod| {
             listed.ready
@@ -198,17 +201,12 @@ impl<'a> Plan<'a> {
         };
         let listed = self.edits.iter().flat_map(|edit| &edit.seen.pods);
         doubts.extend(listed.filter(may_serve_on).map(|pod| service.beside(Kind::Pod, &pod.name)));
-        let for_removal = self.removes_a_slice();
-        if for_removal {
+        if self.edits.iter().any(|edit| edit.pods.is_empty()) {
             doubts.extend([service.clone(), service.its_pods()]);
             doubts.extend(evidence.backends_of(service).flat_map(Backend::routes).cloned());
             doubts.extend(owners_of_selected_pods(service, namespace));
         }
-        let calls = doubts.len();
-        for id in doubts {
-            cx.call(Asker::Bridge(service.clone()), ApiCall::Confirm(id), cx.now + CALL_TIMEOUT);
-        }
-        (calls > 0).then_some(State::Confirming { calls, failed: false, for_removal })
+        doubts
     }
 
     fn carry_out(self, service: &ObjectId, cx: &mut Context<'_>) -> State {

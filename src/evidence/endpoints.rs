@@ -10,8 +10,8 @@ use std::time::Duration;
 
 pub use self::departures::Linger;
 use super::{
-    Backend, BackendId, BackendRef, Evidence, Labels, Name, Namespace, ObjectId, Pod, Port, ServicePort, Shares,
-    Targets, Time,
+    Backend, BackendId, BackendRef, Bridge, Evidence, Labels, Name, Namespace, ObjectId, Pod, Port, ServicePort,
+    Shares, Targets, Time,
 };
 
 /// A backend's pods at one moment.
@@ -196,8 +196,10 @@ impl<'a> Endpoints<'a> {
     /// Whether a flip that has been admitted, and may yet be stored, would take it out of the backend.
     pub(crate) fn is_about_to_drop(&self, member: Member<'_>) -> bool {
         let drops = |source: &Source<'_>| {
-            let pending = source.namespace.pending_selector(&source.id.name, self.now);
-            source.selects(member.pod) && pending.is_some_and(|selector| !selector.selects(&member.pod.labels))
+            // A wrong clock must not keep pods from counting for long.
+            let is_recent = |slice: &&Bridge| slice.flipped < self.now + Bridge::TIME_TO_STORE;
+            let pending = source.namespace.pending_flip(&source.id.name, self.now).filter(is_recent);
+            pending.is_some_and(|slice| source.selects(member.pod) && !slice.selector.selects(&member.pod.labels))
         };
         self.sources_in(member.namespace).any(drops) && !self.bridges(member)
     }

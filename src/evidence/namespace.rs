@@ -169,11 +169,11 @@ impl Namespace {
         self.bridges().filter(move |(_, slice)| slice.service == *service)
     }
 
-    /// The selector of a flip that was admitted with a bridge, and may yet be stored.
-    pub(crate) fn pending_selector(&self, service: &Name, now: Time) -> Option<&Labels> {
+    /// The slice that records a flip which was admitted, and may yet be stored.
+    pub(crate) fn pending_flip(&self, service: &Name, now: Time) -> Option<&Bridge> {
         let (_, latest) = self.bridges_of(service).max_by_key(|(_, slice)| slice.flipped)?;
         let is_stored = self.service(service)?.selector == latest.selector;
-        (!is_stored && now < latest.flipped + Bridge::TIME_TO_STORE).then_some(&latest.selector)
+        (!is_stored && now < latest.flipped + Bridge::TIME_TO_STORE).then_some(latest)
     }
 
     /// What those of a Service's slices record that follow a selector.

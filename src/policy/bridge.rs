@@ -31,7 +31,7 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
     };
     let slices: Vec<_> = namespace.bridges_of(&id.name).map(|(_, slice)| slice).collect();
     let Some(latest) = slices.iter().max_by_key(|slice| slice.flipped) else { return BridgeState::Finished };
-    if namespace.pending_selector(&id.name, now).is_some() {
+    if namespace.pending_flip(&id.name, now).is_some() {
         return BridgeState::Needed { reads: Vec::new(), trouble: None };
     }
     let listed = slices.iter().flat_map(|slice| &slice.pods);

@@ -166,26 +166,28 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     let sound = |member: Member<'a>| endpoints.includes(member) && endpoints.is_sound(member.pod, reading);
     let mut own = subject.pods.clone();
     own.retain(|member| subject.pod.is_none_or(|named| named.pod.uid != member.pod.uid));
-    let (surplus, staying) = split(own, to, |it| (sound(it), endpoints.lingering(it), serves(endpoints, it)));
+    let matters = |it| (sound(it), !endpoints.is_about_to_drop(it), endpoints.lingering(it), serves(endpoints, it));
+    let (surplus, staying) = split(own, to, matters);
     let going = subject.pod.map_or(surplus, |named| vec![named]);
 
     let mut others = endpoints.members();
     others.retain(|member| !member.pod.terminating && member.pod.caught.is_none() && !subject.owns(*member));
+    // A pod that came too late for the bridge leaves with the flip, so it is no stand-in for a bridged one.
+    let thins_bridge = going.iter().any(|member| endpoints.bridges(*member));
+    // These serve, but only a few more seconds will show that they stay. Until then they count as registering.
+    let in_doubt = |it: Member<'a>| {
+        ((thins_bridge && endpoints.is_about_to_drop(it)) || caught_pod::is_too_new(case, subject, it)) && sound(it)
+    };
     // A bridge goes as soon as a selected pod can serve, so it is no stand-in for that very pod.
     let ends_bridge = going.iter().any(|member| endpoints.selects(*member) && sound(*member));
-    // Nor does a pod stand in for a bridged one if it came too late for the bridge, and leaves with the flip.
-    let thins_bridge = going.iter().any(|member| endpoints.bridges(*member));
-    let lasting = |it: Member<'a>| {
-        sound(it) && (!ends_bridge || endpoints.selects(it)) && !(thins_bridge && endpoints.is_about_to_drop(it))
-    };
-    others.retain(|member| !(sound(*member) && caught_pod::is_too_new(case, subject, member.pod)));
+    let lasting = |it: Member<'a>| sound(it) && !in_doubt(it) && (!ends_bridge || endpoints.selects(it));
     let proven_others = proven(case.evidence, &others, lasting, case.now);
     let own = if subject.replicas() == 0 {
         0
     } else {
-        count(&staying, |it| sound(it) && !case.evidence.is_evicted(it.pod, case.now))
+        count(&staying, |it| sound(it) && !in_doubt(it) && !case.evidence.is_evicted(it.pod, case.now))
     };
-    let registering = |members| count(members, |member| endpoints.is_registering(member, reading));
+    let registering = |members| count(members, |it| endpoints.is_registering(it, reading) || in_doubt(it));
     let (registering, evicts) = (registering(&others) + registering(&staying), subject.table == Table::Eviction);
     let pods = Count {
         taken: count(&going, |member| endpoints.may_serve(member)),

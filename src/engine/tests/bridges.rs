@@ -99,3 +99,21 @@ fn a_pod_is_not_taken_out_on_the_word_of_a_cache_that_cannot_be_checked() {
         assert!(matches!(rig.reply(refused(500)), ApiCall::Confirm(id) if id.name == "v1-0"));
     }
 }
+
+#[test]
+fn a_removal_confirms_the_replica_set_that_its_checks_bring_to_light() {
+    let mut rig = bridged();
+    (rig.health[1], rig.cache_is_current) = (Health::Healthy, false);
+    rig.wait(14.0);
+    rig.select(revision("v2"));
+    // A review has the group's health read meanwhile.
+    rig.cache_is_current = true;
+    rig.review(Change { dry_run: true, ..to_zero("v1") });
+    rig.cache_is_current = false;
+    let mut calls = Vec::new();
+    while !matches!(calls.last(), Some(ApiCall::DeleteSlice { .. })) {
+        calls.push(rig.reply(Ok(ApiReply::Done)));
+    }
+    let is_of_v2 = |call: &ApiCall| matches!(call, ApiCall::Confirm(it) if *it == id(Kind::ReplicaSet, "v2"));
+    assert!(calls.iter().any(is_of_v2), "{calls:?}");
+}

@@ -237,3 +237,19 @@ fn pods_that_may_have_been_bridged_go_only_on_a_fresh_reading() {
         assert_eq!(shop.scale("v1", 0).verdict.action, Allow);
     }
 }
+
+#[test]
+fn a_scale_down_waits_while_an_admitted_flip_would_drop_all_but_a_bridged_pod() {
+    let mut shop = Shop::deployment();
+    shop.build_bridge("web", &["v1-0".into()], &labels("app=other"));
+    shop.scale("v1", 2).is(Hold, ReplacementsRegistering);
+    shop.wait(12);
+    shop.scale("v1", 2).is(Allow, CapacityRemains);
+
+    // The replica that built this one had its clock an hour ahead.
+    let now = shop.now;
+    shop.now = now + Duration::from_secs(3600);
+    shop.build_bridge("web", &["v1-0".into()], &labels("app=other"));
+    shop.now = now;
+    shop.scale("v1", 2).is(Allow, CapacityRemains);
+}

@@ -82,7 +82,7 @@ fn pods_that_an_admitted_flip_would_drop_do_not_replace_a_bridged_one() {
         shop
     };
     let mut shop = bridged(&["v1-0"], "app=other");
-    shop.release_pod("v1-0").is(Hold, NoReplacement);
+    shop.release_pod("v1-0").is(Hold, ReplacementsRegistering);
     shop.release_pod("v1-1").is(Allow, CapacityRemains);
     // The flip was never stored.
     shop.wait(12);
@@ -98,7 +98,21 @@ fn with_catching_off_a_replacement_must_have_been_up_long_enough_for_its_scale_d
     shop.edit_pods("v2", |pod| (pod.ready, pod.containers_ready) = (true, true));
     shop.release_pod("v1-0").is(Allow, CapacityRemains);
     shop.policy.catch = false;
-    shop.release_pod("v1-0").is(Hold, NoReplacement);
+    shop.release_pod("v1-0").is(Hold, ReplacementsRegistering);
     shop.wait(5);
     shop.release_pod("v1-0").is(Allow, CapacityRemains);
+}
+
+#[test]
+fn a_replacement_that_does_not_count_yet_makes_no_permitted_zero() {
+    let mut shop = replaced_by(1, Healthy);
+    shop.annotate_namespace("allow-zero=true");
+    shop.policy.catch = false;
+    shop.wait(700);
+    shop.release_pod("v1-0").is(Hold, NoReplacement);
+    shop.restart(3600);
+    shop.release_pod("v1-0").is(Hold, ReplacementsRegistering);
+    shop.wait(700);
+    shop.build_bridge("web", &["v1-0".into()], &labels("app=other"));
+    shop.release_pod("v1-0").is(Hold, ReplacementsRegistering);
 }
