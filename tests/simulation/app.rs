@@ -136,14 +136,8 @@ impl App<'_> {
     /// Safety: the last pods of a revision do not go while a Service that has dropped them still sends them requests.
     fn check_cut_off(&mut self, service: usize, revision: usize, excuse: Option<Excuse>) -> Outcome {
         let what = format_args!("{} still sends requests to the pods of v{revision}", SERVICES[service]);
-        let now = self.clock.now;
-        match excuse {
-            _ if self.balancer.has_late_targets(service, now) || self.balancer.has_forgotten_bridge(service, now) => {
-                self.lose(Failure::CutOff, Some(Excuse::Limit), what)
-            }
-            Some(Excuse::Limit) if self.rules != Rules::Catching => Ok(()),
-            _ => self.lose(Failure::CutOff, excuse, what),
-        }
+        let late = self.balancer.has_late_targets(service, self.clock.now).then_some(Excuse::Limit);
+        self.lose(Failure::CutOff, late.or(excuse), what)
     }
 
     /// The old pods behind a following bridge go as in any rolling update, and are owed the need in place of this.
@@ -259,6 +253,12 @@ impl App<'_> {
             let backend = evidence.backend(&BackendId::Group(self.cluster.groups[service].clone()));
             backend.is_some_and(|backend| Endpoints::new(evidence, backend, None, self.clock.now).fresh().is_none())
         })
+    }
+
+    /// Whether the process that admits this scale-down started after a bridge had let go of its pods.
+    pub fn takes_forgotten_pod(&self, write: Write, by: Process) -> bool {
+        let Write::Scale { revision, .. } = write else { return false };
+        self.cluster.active(revision).any(|pod| self.balancer.has_forgotten(by, pod, self.clock.now))
     }
 
     /// A rolling update that may have no pod unavailable has as many healthy pods as its Deployment asks for.

@@ -5,13 +5,16 @@
 
 use std::time::Duration;
 
-use kube_belay::evidence::{Fact, Health, LiveRule, Name, Router, Share, Stamp, Target, TargetDescription, Time};
+use kube_belay::evidence::{
+    Fact, Health, LiveRule, Name, Router, Share, Stamp, Target, TargetDescription, Time, Timing,
+};
 
 use crate::app::{App, AppEvent, Excuse};
 use crate::choices::Site;
 use crate::clock::{note, secs};
 use crate::cluster::{Cluster, LONG_AGO, Phase, SECOND_GROUP, SERVICES, SIDE, Weights};
 use crate::objects::{Key, SECOND, matcher, percent};
+use crate::replica::Process;
 
 const DEREGISTRATION_DELAY: Duration = secs(300);
 pub const LISTENERS: [Name; 2] = [Name::new_inline("http"), Name::new_inline("https")];
@@ -51,8 +54,6 @@ struct Group {
     routed_since: Time,
     /// A restart hid that it had a binding, and requests may still come until this time.
     forgotten_until: Time,
-    /// A restart hid that a bridge had listed pods, and they may still get requests until this time.
-    bridged_until: Time,
     /// The pods that were last registered when the Service no longer had them, by a write that was out of sight.
     late: Vec<usize>,
 }
@@ -69,6 +70,8 @@ pub struct Balancer {
     pub changes: u32,
     writing: bool,
     groups: [Group; 2],
+    /// The pods that a process never saw in a bridge, and until when they may still get requests.
+    forgotten_pods: Vec<(Process, usize, Time)>,
 }
 
 impl Balancer {
@@ -76,7 +79,13 @@ impl Balancer {
         let healthy = |pod| Registration { pod, state: State::Healthy, used_until: LONG_AGO };
         let targets = |service| cluster.endpoints(service).filter(|_| cluster.bound[service]).map(healthy).collect();
         let group = |service| Group { targets: targets(service), ..Group::default() };
-        Self { listeners: [cluster.route.0; 2], changes: 0, writing: false, groups: [0, 1].map(group) }
+        Self {
+            listeners: [cluster.route.0; 2],
+            changes: 0,
+            writing: false,
+            groups: [0, 1].map(group),
+            forgotten_pods: Vec::new(),
+        }
     }
 
     pub fn lose_sight_of_writes(&mut self) {
@@ -89,18 +98,20 @@ impl Balancer {
         }
     }
 
-    /// Behind a timer-only router, a bridge that has gone leaves no trace but its flip, which counts only for the `window`.
-    pub fn forget_removed_bridges(&mut self, cluster: &Cluster, window: Duration, now: Time) {
-        for service in cluster.services().filter(|_| cluster.router == Router::TimerOnly) {
-            if cluster.bridges[service].is_none() && cluster.selectors[service].1 + window <= now {
-                let group = &mut self.groups[service];
-                group.bridged_until = group.targets.iter().map(|it| it.used_until).fold(LONG_AGO, Time::max);
-            }
-        }
+    /// Behind a timer-only router, a bridge that has gone leaves no trace but its flip, which counts only for the window.
+    pub fn forget_removed_bridges(&mut self, cluster: &Cluster, by: Process, now: Time) {
+        let is_traceless = |service: &usize| {
+            cluster.router == Router::TimerOnly
+                && cluster.bridges[*service].is_none()
+                && cluster.selectors[*service].1 + Timing::default().stale_write_window <= now
+        };
+        let targets = cluster.services().filter(is_traceless).flat_map(|service| &self.groups[service].targets);
+        let lingering = targets.filter(|it| matches!(it.state, State::Draining { .. }) && now < it.used_until);
+        self.forgotten_pods.extend(lingering.map(|it| (by, it.pod, it.used_until)));
     }
 
-    pub fn has_forgotten_bridge(&self, service: usize, now: Time) -> bool {
-        now < self.groups[service].bridged_until
+    pub fn has_forgotten(&self, by: Process, pod: usize, now: Time) -> bool {
+        self.forgotten_pods.iter().any(|(process, its, until)| (*process, *its) == (by, pod) && now < *until)
     }
 
     pub fn is_forgotten(&self, service: usize, now: Time) -> bool {
@@ -174,7 +185,11 @@ impl App<'_> {
 
     /// Up to the settle time, less a moment.
     fn data_plane_lag(&mut self) -> Duration {
-        let settle = secs(if self.cluster.router == Router::Nlb { 180 } else { 60 });
+        let settle = match self.cluster.router {
+            Router::Alb => Timing::default().settle_alb,
+            Router::Nlb => Timing::default().settle_nlb,
+            Router::TimerOnly => Timing::default().settle_timer_only,
+        };
         self.clock.delay(Site::DataPlane, &[secs(1), settle / 2, settle - Duration::from_millis(1)])
     }
 

@@ -5,6 +5,7 @@ use kube_belay::evidence::{Name, ObjectId, Time};
 use kube_belay::policy::Catch;
 
 use crate::api::refusal;
+use crate::app::Excuse;
 use crate::choices::Site;
 use crate::clock::{millis, note, secs};
 use crate::cluster::Phase;
@@ -77,6 +78,7 @@ impl World {
             note!(app, "{by} releases {}", app.cluster.list(&[pod]));
             app.tally.releases += 1;
         }
-        app.delete_pod(pod, sent, evict, None).map(|()| Ok(ApiReply::Done))
+        let excuse = app.balancer.has_forgotten(by, pod, sent).then_some(Excuse::Limit);
+        app.delete_pod(pod, sent, evict, excuse).map(|()| Ok(ApiReply::Done))
     }
 }

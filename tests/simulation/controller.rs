@@ -215,7 +215,10 @@ impl World {
             let on_readiness =
                 unproven && matches!(write, Write::Weigh(_) | Write::DropMain | Write::Scale { to: 1.., .. });
             let unread = match self.controllers[index].state {
-                State::InReview(by) => self.app(workload).keeps_shifted_pod_unread(write, by),
+                State::InReview(by) => {
+                    let app = self.app(workload);
+                    app.keeps_shifted_pod_unread(write, by) || app.takes_forgotten_pod(write, by)
+                }
                 _ => false,
             };
             let (as_catch, reviewed) = (verdict.action == Action::Catch, Some(self.effort(index).tried.0));

@@ -1,6 +1,7 @@
 //! Histories in which a search has found a fault. Each checks that it still takes the turn that mattered.
 
 use crate::search::History;
+use crate::world::Failure;
 
 fn check(history: &str, turn: &str) -> String {
     let history: History = history.parse().unwrap();
@@ -167,4 +168,8 @@ fn a_restart_forgets_a_timer_only_routers_bridge_whose_flip_is_older_than_the_wi
     let history = "catching no-plan router.0=2 whim.0=7 whim.2=13 whim.4=11 whim.9=9 whim.15=2 pause.2=5 pause.3=3 \
                    kill.5=1 data-plane.0=1";
     check(history, "LOST, with an excuse: main still sends requests");
+
+    // The replica that was not restarted has no such excuse.
+    let weakened = history.replace("catching", "no-settle-time").replace("kill.5", "kill.3");
+    assert_eq!(weakened.parse::<History>().unwrap().outcome(), Err(Failure::CutOff));
 }

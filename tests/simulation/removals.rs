@@ -224,7 +224,8 @@ impl World {
         let revision = app.cluster.pods[removal.pod].revision;
         let to = app.cluster.wanted[revision];
         let unread = to > 0 && (aws_fails || app.keeps_shifted_pod_unread(Write::Scale { revision, to }, by));
-        app.admit(removal, (unread || verdict.action == Action::Warn).then_some(Excuse::Limit));
+        let is_forgotten = app.balancer.has_forgotten(by, removal.pod, app.clock.now);
+        app.admit(removal, (unread || is_forgotten || verdict.action == Action::Warn).then_some(Excuse::Limit));
     }
 
     pub fn fail_pod_reviews(&mut self, process: Process) {

@@ -4,7 +4,7 @@
 use std::fmt;
 
 use kube_belay::engine::{Effect, Engine, Input, Report, ReviewId, Settings, View};
-use kube_belay::evidence::{Evidence, Time, Timing};
+use kube_belay::evidence::{Evidence, Time};
 use kube_belay::policy::Change;
 
 use crate::aws::Account;
@@ -194,7 +194,7 @@ impl World {
         self.replicas[index] = Replica { killed, ..Replica::start(process, self.rules, self.catching, now, now) };
         for it in &mut self.workloads {
             it.balancer.forget_deleted_bindings(it.cluster.bound);
-            it.balancer.forget_removed_bridges(&it.cluster, Timing::default().stale_write_window, now);
+            it.balancer.forget_removed_bridges(&it.cluster, process, now);
         }
         self.relist(index);
         self.replicas[index].loaded_at = self.clock.now;
