@@ -93,12 +93,14 @@ impl Cache {
         self.wait(|| self.loaded_at().is_some()).await;
     }
 
-    /// Why no verdict can be given: some kind is there, and has never been listed, or not since etcd was restored.
+    /// Why no verdict can be given: some kind has never been listed, or not since etcd was restored, or its watch has
+    /// stopped.
     pub fn blind(&self) -> Option<Name> {
-        (self.loaded_at().is_none() || self.is_rewound()).then(|| {
-            let missing = self.unready().into_iter().next().unwrap_or_default();
-            format!("it has not loaded the cluster yet ({missing})").into()
-        })
+        let trouble = self.unready().into_iter().next();
+        if self.loaded_at().is_none() || self.is_rewound() {
+            return Some(format!("it has not loaded the cluster yet ({})", trouble.unwrap_or_default()).into());
+        }
+        trouble.map(|trouble| format!("it has lost sight of the cluster ({trouble})").into())
     }
 
     fn is_rewound(&self) -> bool {
@@ -215,7 +217,7 @@ impl Cache {
 
     /// Finds out whether a watch that has made no progress is waiting for a version from a future that has been undone.
     /// The API server gives such a watch no error.
-    pub(super) async fn probe(&self, api: &Api, kind: Kind) -> Result<(), Error> {
+    pub(super) async fn check_for_rewind(&self, api: &Api, kind: Kind) -> Result<(), Error> {
         let id = ObjectId::new(kind, "default", "kube-belay");
         self.look_up(api, kind, &id, &self.path_of(&id)).await.map(drop)
     }

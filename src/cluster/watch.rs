@@ -250,7 +250,7 @@ impl Watcher {
             if read.map_err(|_| Error::Unreachable("the watch has gone silent".into()))?.map_err(broken)? == 0 {
                 // A server that ends every watch at once must not be asked in a tight loop.
                 tokio::time::sleep_until(started + Duration::from_millis(200)).await;
-                return if version == from { self.cache.probe(&self.api, kind).await } else { Ok(()) };
+                return if version == from { self.cache.check_for_rewind(&self.api, kind).await } else { Ok(()) };
             }
             let event: Event<'_> = serde_json::from_str(&line)?;
             if !matches!(event.r#type, "ADDED" | "MODIFIED" | "DELETED") {

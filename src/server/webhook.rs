@@ -101,7 +101,10 @@ impl Webhook {
             // Boxed, or every review would pay for the size of this future.
             Box::pin(self.inject(&review, namespace, timeout, &mut response)).await;
         }
-        ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], response.to_json()).into_response()
+        // Readiness steers only new connections. Without this, every retry could come back to the same replica.
+        let close = (!self.guard.unready().is_empty()).then_some([(header::CONNECTION, "close")]);
+        ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], close, response.to_json())
+            .into_response()
     }
 
     async fn inject(&self, review: &Review<'_>, namespace: &Name, timeout: Duration, response: &mut Response<'_>) {

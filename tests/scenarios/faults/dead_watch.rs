@@ -1,13 +1,14 @@
-//! Connections to the API server that die without closing.
+//! Watches that stop, while the guard goes on answering.
 
 use std::sync::Arc;
 
 use kube_belay::cluster::{Api, Cache, Parser, Watcher, connect};
 use kube_belay::evidence::{Kind, ObjectId, Timing};
 use testbed::host::Relay;
-use testbed::{Testbed, eventually_within, manifest, secs};
+use testbed::{Testbed, With, eventually_within, json, kind, manifest, secs};
 
 use crate::BINARY;
+use crate::commands::account;
 use crate::support::try_zero;
 
 #[tokio::test]
@@ -35,12 +36,48 @@ async fn a_dead_watch_is_replaced() {
     assert_eq!(guard.admin.get("/readyz").await.code, 200);
 }
 
+/// The API server keeps its connections to a replica that is no longer ready, and goes on sending reviews over them.
+#[tokio::test]
+async fn a_replica_whose_watch_stays_down_trusts_no_evidence_and_sends_its_callers_elsewhere() {
+    let bed = Testbed::start().await;
+    let rules = |groups: &[&str]| json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]);
+    let flag = account(&bed, "guard", rules(&["*"])).await;
+    let guard = bed.guard(BINARY).kubeconfig(flag.trim_start_matches("--kubeconfig ")).start().await;
+    let grant = async |groups: &[&str]| {
+        let role = testbed::Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole").named("testbed-guard");
+        bed.kube.apply(role.with(json!({"rules": rules(groups)}))).await.assert_ok();
+    };
+    let closes = async || {
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "1"}});
+        let answer = guard.webhook().post("/validate", review.to_string()).await;
+        assert_eq!(answer.code, 200, "{}", answer.body);
+        answer.headers.get("connection").is_some_and(|value| value == "close")
+    };
+    bed.unrouted_app("web", 1).await;
+    bed.kube.until_emptying_gets("web", "allow").await;
+    assert!(!closes().await);
+
+    let custom = testbed::cluster::crds::ALL.iter().map(|kind| kind.group());
+    let others = custom.chain(["", "apps", "discovery.k8s.io", "coordination.k8s.io", "networking.k8s.io"]);
+    grant(&others.filter(|group| *group != kind::HTTP_ROUTE.group()).collect::<Vec<_>>()).await;
+    let is_unready = async || guard.admin.get("/readyz").await.code == 503;
+    eventually_within(secs(90.0), "the guard is not ready", is_unready).await;
+    bed.kube.create(manifest::http_route("web", &[("web", 1)])).await;
+    let message = try_zero(&bed.kube, "web").await.message().to_owned();
+    assert!(message.contains("hold (evidence-unavailable)") && message.contains("routes.gateway"), "{message}");
+    assert!(closes().await);
+
+    grant(&["*"]).await;
+    bed.kube.until_emptying_gets("web", "refuse (last-pods)").await;
+    assert!(!closes().await);
+}
+
 /// The cache has no watch at all, so it is behind on every pod until they are listed.
 #[tokio::test]
 async fn a_check_of_the_pods_that_an_object_selects_waits_for_the_pod_watch() {
     let bed = Testbed::start().await;
     bed.unrouted_app("web", 1).await;
-    bed.kube.create(manifest::service("empty", testbed::json!({"app": "nothing"}))).await;
+    bed.kube.create(manifest::service("empty", json!({"app": "nothing"}))).await;
     let api = Api(connect(Some(bed.plane().kubeconfig().as_ref()), None).await.unwrap());
     let cache = Arc::new(Cache::new(Timing::default()));
     let confirm = async |of: &str| {
