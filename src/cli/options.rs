@@ -76,9 +76,13 @@ impl Routers {
 }
 
 /// An empty entry names none.
-fn router(text: &str) -> Result<Option<Proxy>, &'static str> {
-    match Proxy::ALL.into_iter().find(|proxy| proxy.as_str() == text.trim()) {
-        None if !text.trim().is_empty() => Err("expected ingress, nginx or traefik"),
+fn router(text: &str) -> Result<Option<Proxy>, String> {
+    match Proxy::ALL.iter().copied().find(|proxy| proxy.as_str() == text.trim()) {
+        None if !text.trim().is_empty() => {
+            let mut names: Vec<_> = Proxy::ALL.iter().map(|proxy| proxy.as_str()).collect();
+            let last = names.pop().unwrap_or_default();
+            Err(format!("expected {} or {last}", names.join(", ")))
+        }
         found => Ok(found),
     }
 }

@@ -73,7 +73,7 @@ pub struct Parsed {
 impl Parser {
     /// Whether the guard watches a kind and judges its writes.
     pub(crate) fn reads(&self, kind: Kind) -> bool {
-        !matches!(kind, Kind::IngressRoute | Kind::TraefikService) || self.routers.contains(&Proxy::Traefik)
+        kind.as_route().and_then(|route| route.opt_in).is_none_or(|proxy| self.routers.contains(&proxy))
     }
 
     /// Custom resources may have any shape, and are read leniently. This fails only on JSON that no API

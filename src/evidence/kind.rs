@@ -1,8 +1,11 @@
 //! The kinds of object that the guard watches, and which of them are routes.
 //!
 //! A new router is one entry here and one file in `cluster`. The compiler then names the matches that must answer for it.
+//! One that `--routers` turns on also has an entry in [`Proxy`].
 
 use std::fmt;
+
+use super::Proxy;
 
 /// How the routes of one kind behave.
 #[derive(Clone, Copy)]
@@ -15,6 +18,8 @@ pub(crate) struct RouteKind {
     pub has_external_hosts: bool,
     /// Flagger creates a route of this kind under the name of the apex Service.
     pub made_by_flagger: bool,
+    /// It is watched only if `--routers` names this.
+    pub opt_in: Option<Proxy>,
 }
 
 macro_rules! kinds {
@@ -56,15 +61,35 @@ kinds! {
     Service "Service",
     /// Only the guard's own bridges.
     EndpointSlice "EndpointSlice",
-    Ingress "Ingress" =>
-        RouteKind { short_name: "ing", timer_only: false, has_external_hosts: false, made_by_flagger: false },
-    VirtualService "VirtualService" =>
-        RouteKind { short_name: "vs", timer_only: true, has_external_hosts: true, made_by_flagger: true },
+    Ingress "Ingress" => RouteKind {
+        short_name: "ing",
+        timer_only: false,
+        has_external_hosts: false,
+        made_by_flagger: false,
+        opt_in: None,
+    },
+    VirtualService "VirtualService" => RouteKind {
+        short_name: "vs",
+        timer_only: true,
+        has_external_hosts: true,
+        made_by_flagger: true,
+        opt_in: None,
+    },
     DestinationRule "DestinationRule",
-    HttpRoute "HTTPRoute" =>
-        RouteKind { short_name: "httproute", timer_only: true, has_external_hosts: false, made_by_flagger: true },
-    GrpcRoute "GRPCRoute" =>
-        RouteKind { short_name: "grpcroute", timer_only: true, has_external_hosts: false, made_by_flagger: false },
+    HttpRoute "HTTPRoute" => RouteKind {
+        short_name: "httproute",
+        timer_only: true,
+        has_external_hosts: false,
+        made_by_flagger: true,
+        opt_in: None,
+    },
+    GrpcRoute "GRPCRoute" => RouteKind {
+        short_name: "grpcroute",
+        timer_only: true,
+        has_external_hosts: false,
+        made_by_flagger: false,
+        opt_in: None,
+    },
     Binding "TargetGroupBinding",
     /// A TargetGroupBinding in EKS Auto Mode's API group.
     AutoModeBinding "TargetGroupBinding",
@@ -72,11 +97,21 @@ kinds! {
     ReferenceGrant "ReferenceGrant",
     StatefulSet "StatefulSet",
     Budget "PodDisruptionBudget",
-    IngressRoute "IngressRoute" =>
-        RouteKind { short_name: "ingressroute", timer_only: true, has_external_hosts: false, made_by_flagger: false },
+    IngressRoute "IngressRoute" => RouteKind {
+        short_name: "ingressroute",
+        timer_only: true,
+        has_external_hosts: false,
+        made_by_flagger: false,
+        opt_in: Some(Proxy::Traefik),
+    },
     /// Flagger makes these too, but leaves the canary out of one at rest, so its writes cannot be told from an overwrite.
-    TraefikService "TraefikService" =>
-        RouteKind { short_name: "traefikservice", timer_only: true, has_external_hosts: false, made_by_flagger: false },
+    TraefikService "TraefikService" => RouteKind {
+        short_name: "traefikservice",
+        timer_only: true,
+        has_external_hosts: false,
+        made_by_flagger: false,
+        opt_in: Some(Proxy::Traefik),
+    },
 }
 
 impl Kind {

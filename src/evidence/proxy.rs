@@ -1,25 +1,31 @@
 //! The routers inside the cluster that are guarded only if `--routers` names them. All are timer-only.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Proxy {
-    /// Whatever serves an Ingress that no other router does.
-    Ingress,
-    Nginx,
-    Traefik,
+macro_rules! proxies {
+    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum Proxy {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Proxy {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// As `--routers` spells it.
+            pub(crate) fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
 }
 
-impl Proxy {
-    pub(crate) const ALL: [Self; 3] = [Self::Ingress, Self::Nginx, Self::Traefik];
-
-    /// As `--routers` spells it.
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Ingress => "ingress",
-            Self::Nginx => "nginx",
-            Self::Traefik => "traefik",
-        }
-    }
+proxies! {
+    /// Whatever serves an Ingress that no other router does.
+    Ingress "ingress",
+    Nginx "nginx",
+    Traefik "traefik",
 }
 
 /// What a router does with a rule's requests while one of its backends has no pod.
