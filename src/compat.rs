@@ -1,4 +1,5 @@
-//! What an earlier release of the library offered, and nothing here uses any more. Each only passes its call on.
+//! What an earlier release of the library offered, and nothing here uses any more.
+//! Each passes its call on, but for `hollow`, whose scanner has gone.
 
 use std::time::Duration;
 

@@ -9,7 +9,7 @@
 //! guard     the engine's driver: effects to calls, results to inputs; Events, metrics and status
 //! cluster   Kubernetes objects to facts and changes; the guard's own writes
 //! elb       calls to ELBv2
-//! engine    reviews in flight, holds, bridges, reservations, and what to read next
+//! engine    reviews in flight, holds, bridges, catches, reservations, history, and what to read next
 //! records   what was decided, what followed, and what that adds up to
 //! policy    the rules, one table a file
 //! evidence  what is known, built from facts

@@ -6,16 +6,16 @@
 //!    ▲                         ╰──no longer, or failed─────────────────────▲
 //! ```
 
-mod dry_runs;
+mod probes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub(super) use self::dry_runs::Probes;
+pub(super) use self::probes::Probes;
 use super::context::{Asker, Context, NEVER};
 use super::readings::{Purpose, Want};
 use super::refresh::{could_clear, watch_denial};
-use super::rejudge::{Awaited, Judged};
+use super::rejudge::{AwaitedReadings, Judged};
 use super::{ApiCall, ApiError, ApiReply, LOOK_GAP, Report};
 use crate::evidence::{CatchCause, CatchRecord, Evidence, Name, ObjectId, Pod, PodUid, Time};
 use crate::policy::{Action, Change, Need, Policy, TIME_TO_SEE_A_WRITE, Verdict, Waiver, Write};
@@ -94,7 +94,7 @@ struct Going<'a> {
 
 struct Group {
     state: State,
-    awaited: Awaited,
+    awaited: AwaitedReadings,
     /// When it was last judged.
     looked: Time,
     /// Why each pod stays.

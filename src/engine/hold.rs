@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use self::outlook::Outlook;
 use super::context::{Context, NEVER};
-use super::rejudge::Awaited;
+use super::rejudge::AwaitedReadings;
 use super::{ApiError, ApiReply, LOOK_GAP, ReviewId};
 use crate::evidence::{Evidence, HoldRecord, Kind, Name, ObjectId, ReplicaSet, Time};
 use crate::policy::{Change, Need, Verdict, Write};
@@ -118,7 +118,7 @@ pub(super) struct Hold {
     releases: u32,
     rest_until: Time,
     standby_until: Time,
-    awaited: Awaited,
+    awaited: AwaitedReadings,
 }
 
 /// A record is about the count that the ReplicaSet had when it was denied.
@@ -146,7 +146,7 @@ impl Hold {
             releases: 0,
             rest_until: Time::default(),
             standby_until: Time::default(),
-            awaited: Awaited::default(),
+            awaited: AwaitedReadings::default(),
         }
     }
 

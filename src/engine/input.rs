@@ -26,7 +26,7 @@ pub enum Input {
     },
     /// A watch has delivered something.
     CacheChanged,
-    /// A sidecar has been told to wait, and these readings will show when it may stop.
+    /// These readings will show when targets have drained, which a sidecar or a decision record is waiting to know.
     Draining(Vec<Read>),
     /// The end of an [`Effect::Api`](super::Effect::Api).
     Api {

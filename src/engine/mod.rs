@@ -7,7 +7,7 @@
 //!  Input ──▶ │ review ──denied──▶ hold    bridge    catch    audit, refresh │ ──▶ Effect
 //!            │   │ ╰──▶ reservation  │       │        │            │        │
 //!            │   ╰───────────────────┴───┬───┴────────┴────────────╯        │
-//!            │                        readings                              │
+//!            │                        readings ◀──spares── history          │
 //!            └──────────────────────────────────────────────────────────────┘
 //! ```
 //!

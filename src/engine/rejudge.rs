@@ -17,7 +17,7 @@ pub(super) struct Judged {
 }
 
 /// The readings that the next verdicts wait for.
-pub(super) struct Awaited {
+pub(super) struct AwaitedReadings {
     before: Vec<Read>,
     now: Vec<Read>,
     /// Once one of them has come the rest are urgent, or in a long queue it would be stale before they came.
@@ -25,13 +25,13 @@ pub(super) struct Awaited {
     round: Round,
 }
 
-impl Default for Awaited {
+impl Default for AwaitedReadings {
     fn default() -> Self {
         Self { before: Vec::new(), now: Vec::new(), priority: Priority::Held, round: Round::default() }
     }
 }
 
-impl Awaited {
+impl AwaitedReadings {
     /// Judges it as a dry run, and asks for the readings that it lacks. `end_look` must follow the last of one look.
     /// The readings that are being `polled` anyway keep their place as polls.
     pub(super) fn judge(&mut self, change: Change, (poll, polled): (Want, &[Read]), cx: &mut Context<'_>) -> Judged {

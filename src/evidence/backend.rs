@@ -27,6 +27,7 @@ impl fmt::Display for BackendId {
     }
 }
 
+/// How a backend is observed. A new router is no variant here, but an entry in [`super::Kind`] or [`super::Proxy`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Router {
     Alb,

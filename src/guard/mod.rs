@@ -5,6 +5,7 @@ mod advice;
 mod calls;
 mod drains;
 mod driver;
+mod hold_events;
 mod metrics;
 mod recent;
 mod records;
@@ -13,7 +14,6 @@ mod rights;
 pub mod status;
 mod upkeep;
 mod visit;
-mod waits;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::waits::workloads_behind;
+use super::hold_events::workloads_behind;
 use super::{Decision, Guard, Recent};
 use crate::clock::now;
 use crate::cluster::events::{self, Event};

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | The watches | The guard stops: it is not ready, and judges nothing by its cache |
 //! | The engine's driver | A new engine takes over, and finds the holds and bridges in the cache |
-//! | Events, metrics, decision records, the check of its rights | It is started again |
+//! | Events, metrics, decision records, the check of its rights, the relay of cache changes | It is started again |
 //!
 //! A task that keeps dying stops the guard too.
 

@@ -189,7 +189,7 @@ impl Schedule {
     fn reserve(&self, class: Class, now: Time) -> f64 {
         match class {
             Class::Urgent => 0.0,
-            Class::Held | Class::Hot if self.limiter.was_throttled_lately(now) => 0.0,
+            Class::Held | Class::Poll if self.limiter.was_throttled_lately(now) => 0.0,
             _ => self.limiter.burst() * RESERVE,
         }
     }
@@ -252,7 +252,7 @@ impl Schedule {
             0 if self.first(now).is_some_and(|(want, _)| want.class.queue() < class) => {
                 return Some(self.limiter.interval());
             }
-            0 if class >= Class::Spare => f64::from(self.promised) + self.reserve(class, now),
+            0 if class >= Class::Standby => f64::from(self.promised) + self.reserve(class, now),
             0 => f64::from(self.promised),
             _ => 0.0,
         };

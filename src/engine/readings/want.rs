@@ -32,16 +32,16 @@ pub(crate) enum Purpose {
 pub(super) enum Class {
     Urgent,
     Held,
-    Hot,
+    Poll,
     /// It gets only the calls that the limiter would otherwise let lapse.
-    Spare,
+    Standby,
     Sweep,
 }
 
 impl Class {
     /// Polls take their turns among the namespaces that have holds, or many holds would starve every poll.
     pub(super) fn queue(self) -> Self {
-        if self == Self::Hot { Self::Held } else { self }
+        if self == Self::Poll { Self::Held } else { self }
     }
 }
 
@@ -57,7 +57,7 @@ impl From<Priority> for Want {
         let class = match priority {
             Priority::Urgent => Class::Urgent,
             Priority::Held => Class::Held,
-            Priority::Hot => Class::Hot,
+            Priority::Hot => Class::Poll,
             Priority::Sweep => Class::Sweep,
         };
         Self { class, poll: None }
@@ -68,13 +68,13 @@ impl Want {
     /// One look for a change that has been waited for `since`.
     pub(crate) fn poll(purpose: Purpose, since: Time) -> Self {
         Self {
-            class: if purpose == Purpose::Standby { Class::Spare } else { Class::Hot },
+            class: if purpose == Purpose::Standby { Class::Standby } else { Class::Poll },
             poll: Some((purpose, since)),
         }
     }
 
     pub(crate) fn is_standby(self) -> bool {
-        self.class == Class::Spare
+        self.class == Class::Standby
     }
 
     /// Its place in its own queue. When calls are short, that spends none on a target too new to have passed its checks.
