@@ -93,14 +93,17 @@ impl Cache {
         self.wait(|| self.loaded_at().is_some()).await;
     }
 
-    /// Why no verdict can be given: some kind has never been listed, or not since etcd was restored, or its watch has
-    /// stopped.
+    /// Why no verdict can be given: some kind is there, and has never been listed, or not since etcd was restored.
     pub fn blind(&self) -> Option<Name> {
-        let trouble = self.unready().into_iter().next();
-        if self.loaded_at().is_none() || self.is_rewound() {
-            return Some(format!("it has not loaded the cluster yet ({})", trouble.unwrap_or_default()).into());
-        }
-        trouble.map(|trouble| format!("it has lost sight of the cluster ({trouble})").into())
+        (self.loaded_at().is_none() || self.is_rewound()).then(|| {
+            let missing = self.unready().into_iter().next().unwrap_or_default();
+            format!("it has not loaded the cluster yet ({missing})").into()
+        })
+    }
+
+    /// Why the evidence cannot show that a write is safe: some watch has been down or silent for a while.
+    pub(crate) fn stale(&self) -> Option<Name> {
+        self.unready().first().map(|trouble| format!("its cache is out of date ({trouble})").into())
     }
 
     fn is_rewound(&self) -> bool {
@@ -263,7 +266,13 @@ impl Cache {
 
     /// The kind has been listed at this version. One that is not served has none.
     pub(super) fn listed(&self, kind: Kind, served: Option<&'static str>, version: u64) {
-        self.update(kind, |progress| (progress.served, progress.rewound) = (served, false));
+        self.update(kind, |progress| {
+            (progress.served, progress.rewound) = (served, false);
+            // No watch will follow to end the silence.
+            if served.is_none() {
+                progress.silences = 0;
+            }
+        });
         self.advance(kind, version);
     }
 
@@ -319,5 +328,20 @@ impl Cache {
         }
         let broken = &mut watches[kind as usize].broken;
         *broken = Some((broken.as_ref().map_or_else(now, |(since, _)| *since), cause));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silent_watches_make_it_stale_until_their_kind_is_no_longer_served() {
+        let cache = Cache::new(Timing::default());
+        Kind::watched().for_each(|kind| cache.listed(kind, Some("v1"), 1));
+        (0..SILENT_WATCHES).for_each(|_| cache.heard(Kind::HttpRoute, true));
+        assert!(cache.stale().is_some_and(|cause| cause.contains("httproutes")) && cache.blind().is_none());
+        cache.listed(Kind::HttpRoute, None, 0);
+        assert_eq!(cache.stale(), None);
     }
 }

@@ -166,7 +166,8 @@ impl<'a> Plan<'a> {
         let slices = || namespace.bridges_of(&service.name);
         let age = cx.now.since(slices().map(|(_, slice)| slice.flipped).max()?);
         let (state, mut look_at) = (bridge_state(service, cx.evidence(), cx.now), cx.in_a_while(age));
-        let finished = state == BridgeState::Finished;
+        // Another replica may have built it for a route that this one has not heard of.
+        let finished = state == BridgeState::Finished && cx.cache.blind.is_none() && cx.cache.stale.is_none();
         if let BridgeState::Needed { reads, trouble } = state {
             let poll = Want::poll(Purpose::Bridge, cx.now - age);
             look_at = look_at.min(cx.warm(&reads, poll, (age / 30).min(Duration::from_secs(10))));

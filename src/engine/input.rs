@@ -48,6 +48,8 @@ pub struct View<'a> {
     pub loaded_at: Option<Time>,
     /// Why no verdict can rest on the evidence.
     pub blind: Option<Name>,
+    /// Why it may lack what would speak against a write. What it does have still counts.
+    pub stale: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -23,9 +23,9 @@ pub(super) enum Progress {
 }
 
 pub(super) fn judge(policy: &Policy, change: &Change, cache: &View<'_>, now: Time) -> Step {
-    match &cache.blind {
-        Some(cause) => Step::Done(policy.judge_blind(change, cause, cache.evidence, now)),
-        None => policy.judge(change, cache.evidence, now),
+    match (&cache.blind, &cache.stale) {
+        (Some(cause), _) => Step::Done(policy.judge_blind(change, cause, cache.evidence, now)),
+        (None, stale) => policy.judge_unless_stale(change, stale.as_ref(), cache.evidence, now),
     }
 }
 

@@ -159,7 +159,8 @@ impl Guard {
     /// It holds the evidence's read lock meanwhile.
     fn with_view<T>(&self, look: impl FnOnce(&View<'_>) -> T) -> T {
         let (loaded_at, blind) = (self.cache.loaded_at(), self.stopped.get().cloned().or_else(|| self.cache.blind()));
-        look(&View { evidence: &self.cache.evidence(), loaded_at, blind })
+        let stale = self.cache.stale();
+        look(&View { evidence: &self.cache.evidence(), loaded_at, blind, stale })
     }
 
     /// One line for each reason why this replica should get no reviews.

@@ -92,13 +92,24 @@ impl Default for Policy {
 
 impl Policy {
     pub fn judge(&self, change: &Change, evidence: &Evidence, now: Time) -> Step {
+        self.judge_unless_stale(change, None, evidence, now)
+    }
+
+    /// If there is a cause to call the evidence `stale`, a write that it would let pass is held for want of evidence.
+    pub(crate) fn judge_unless_stale(
+        &self,
+        change: &Change,
+        stale: Option<&Name>,
+        evidence: &Evidence,
+        now: Time,
+    ) -> Step {
         match &change.write {
             Write::Malformed(cause)
                 if !evidence.namespace(&change.object.namespace).is_some_and(Namespace::is_terminating) =>
             {
                 Step::Done(self.judge_blind(change, cause, evidence, now))
             }
-            _ => self.examine(change, evidence, now).conclude(),
+            _ => self.examine(change, evidence, now).conclude(stale),
         }
     }
 
@@ -154,6 +165,6 @@ impl Policy {
         shown.for_each(|settings| case.heed(&change.object, settings));
         let action = if change.can_be_denied() && !change.fails_open() { Action::Hold } else { Action::Allow };
         case.find(Verdict::new(action, Reason::EvidenceUnavailable, case.mode()).with(Detail::Cause(cause.clone())));
-        case.conclude().into_verdict()
+        case.conclude(None).into_verdict()
     }
 }

@@ -95,7 +95,7 @@ impl World {
 
     pub fn review(&mut self, process: Process, id: ReviewId, change: Change) -> Outcome {
         let Replica { settings, evidence, loaded_at, .. } = &self.replicas[process.replica];
-        let cache = View { evidence, loaded_at: Some(*loaded_at), blind: None };
+        let cache = View { evidence, loaded_at: Some(*loaded_at), blind: None, stale: None };
         match settings.answer_from_cache(vec![change], &cache, self.clock.now) {
             Ok(answer) => {
                 let follow_up = answer.follow_up();
@@ -111,7 +111,7 @@ impl World {
             &mut self.replicas[process.replica];
         let Some(engine) = engine.as_mut().filter(|_| *current == process) else { return Ok(()) };
         self.clock.advance(self.clock.now);
-        engine.handle(input, &View { evidence, loaded_at: Some(*loaded_at), blind: None }, self.clock.now);
+        engine.handle(input, &View { evidence, loaded_at: Some(*loaded_at), blind: None, stale: None }, self.clock.now);
         *timeout = engine.poll_timeout();
         while let Some(effect) = self.replicas[process.replica].engine.as_mut().and_then(Engine::poll_effect) {
             self.carry_out(process, effect)?;

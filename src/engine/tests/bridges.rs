@@ -117,3 +117,15 @@ fn a_removal_confirms_the_replica_set_that_its_checks_bring_to_light() {
     let is_of_v2 = |call: &ApiCall| matches!(call, ApiCall::Confirm(it) if *it == id(Kind::ReplicaSet, "v2"));
     assert!(calls.iter().any(is_of_v2), "{calls:?}");
 }
+
+#[test]
+fn a_replica_with_a_stale_cache_leaves_it_standing() {
+    let mut rig = bridged();
+    rig.select(revision("v2"));
+    (rig.health[1], rig.stale) = (Health::Healthy, Some("a watch is down".into()));
+    rig.wait(60.0);
+    assert!(rig.calls.is_empty());
+    rig.stale = None;
+    rig.wait_for_a_call();
+    assert!(matches!(rig.reply(Ok(ApiReply::Done)), ApiCall::DeleteSlice { .. }));
+}

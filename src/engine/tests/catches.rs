@@ -193,3 +193,18 @@ fn a_stateful_sets_controller_is_woken_through_its_pod() {
     make_it_safe(&mut rig);
     assert!(matches!(rig.reply(Ok(ApiReply::Done)), ApiCall::WakePod { .. }));
 }
+
+#[test]
+fn a_replica_with_a_stale_cache_catches_what_it_knows_to_be_needed_and_releases_nothing() {
+    let mut rig = catching();
+    rig.stale = Some("a watch is down".into());
+    rig.edit_replica_set("v1", |it| it.workload.replicas = 0);
+    rig.review(of_pod(Write::DeletePod { ready: true, caught: false }));
+    store_catch(&mut rig, |_| {});
+    assert_eq!(rig.answer(), CAUGHT);
+    make_it_safe(&mut rig);
+    assert!(rig.calls.is_empty());
+    rig.stale = None;
+    rig.wait_for_a_call();
+    release(&mut rig, Ok(ApiReply::Done));
+}

@@ -167,3 +167,17 @@ fn a_label_that_is_always_refused_is_tried_rarely_and_its_hold_is_not_listed_onc
     }
     assert!(rig.engine.holds().is_empty() && (60..200).contains(&patches), "{patches}");
 }
+
+#[test]
+fn a_safe_scale_down_is_held_while_the_cache_is_stale_and_is_woken_afterwards() {
+    let mut rig = Rig::new();
+    (rig.health, rig.stale) = ([Health::Healthy; 2], Some("a watch is down".into()));
+    rig.wait(20.0);
+    rig.review(Change { dry_run: true, ..to_zero("v1") });
+    assert_eq!(rig.answer(), (Action::Hold, Reason::EvidenceUnavailable));
+    rig.hold(to_zero("v1"));
+    rig.wait(30.0);
+    assert!(rig.calls.is_empty());
+    rig.stale = None;
+    assert!(rig.wait_for_the_wake_up() < 6.0);
+}

@@ -32,6 +32,7 @@ pub(super) struct Rig {
     pub timing: Timing,
     /// Checks of the cache pass at once, unless this is unset.
     pub cache_is_current: bool,
+    pub stale: Option<Name>,
     /// The other calls to the API server, which the test answers.
     pub calls: VecDeque<(Ticket, ApiCall)>,
     pub answers: Vec<Verdict>,
@@ -82,6 +83,7 @@ impl Rig {
             aws: Aws::Answers,
             health: [Health::Healthy, Health::Initial],
             cache_is_current: true,
+            stale: None,
             calls: VecDeque::new(),
             answers: Vec::new(),
             repeats: 0,
@@ -219,7 +221,8 @@ impl Rig {
     }
 
     pub(crate) fn answer_from_cache(&self, change: Change) -> Option<Verdict> {
-        let cache = View { evidence: &self.evidence, loaded_at: Some(self.loaded_at), blind: None };
+        let cache =
+            View { evidence: &self.evidence, loaded_at: Some(self.loaded_at), blind: None, stale: self.stale.clone() };
         settings().answer_from_cache(vec![change], &cache, self.now).ok().map(|answer| answer.verdict)
     }
 
@@ -303,7 +306,12 @@ impl Rig {
         self.inputs.push_back(input);
         while let Some(input) = self.inputs.pop_front() {
             self.now = self.now + Duration::from_micros(1);
-            let cache = View { evidence: &self.evidence, loaded_at: Some(self.loaded_at), blind: None };
+            let cache = View {
+                evidence: &self.evidence,
+                loaded_at: Some(self.loaded_at),
+                blind: None,
+                stale: self.stale.clone(),
+            };
             self.engine.handle(input, &cache, self.now);
             while let Some(effect) = self.engine.poll_effect() {
                 self.carry_out(effect);

@@ -3,7 +3,7 @@
 use std::mem::{discriminant, take};
 
 use super::Case;
-use crate::evidence::{Kind, Mode, ObjectId};
+use crate::evidence::{Kind, Mode, Name, ObjectId};
 use crate::policy::catch::{self, Scope};
 use crate::policy::{Action, Detail, Need, Reason, Step, Verdict, Waiver, Write};
 
@@ -15,7 +15,7 @@ struct Owed {
 }
 
 impl Case<'_> {
-    pub(in crate::policy) fn conclude(mut self) -> Step {
+    pub(in crate::policy) fn conclude(mut self, stale: Option<&Name>) -> Step {
         for (id, keys) in self.namespaces() {
             self.note(&id, keys);
         }
@@ -23,6 +23,9 @@ impl Case<'_> {
             self.worst.take().unwrap_or_else(|| Verdict::new(Action::Allow, Reason::Unguarded, self.mode()));
         if self.uncatchable {
             verdict.mark_as_catchable(false);
+        }
+        if let Some(cause) = stale.filter(|_| self.passes_on_the_caches_word(&verdict)) {
+            self.do_without(cause, &mut verdict);
         }
         let mut owed = self.readings_for(&verdict);
         self.add_checks(&verdict, &mut owed);
@@ -32,6 +35,15 @@ impl Case<'_> {
         }
         verdict.notes = take(&mut self.notes);
         if owed.needs.is_empty() { Step::Done(verdict) } else { Step::Ask { needs: owed.needs, otherwise: verdict } }
+    }
+
+    /// A pod's removal is not among these. It is never asked about again, so the cache's word is the best that it gets.
+    fn passes_on_the_caches_word(&self, verdict: &Verdict) -> bool {
+        verdict.action <= Action::Warn
+            && verdict.mode != Mode::Off
+            && verdict.reason != Reason::Teardown
+            && self.change.can_be_denied()
+            && !self.change.fails_open()
     }
 
     /// The catch of a scale-down is safe whatever else may be true. That of an eviction makes a pod move.
@@ -93,7 +105,7 @@ impl Case<'_> {
     }
 
     /// Makes the verdict the one to give if what is owed cannot be done in time.
-    fn do_without(&mut self, cause: &'static str, verdict: &mut Verdict) {
+    fn do_without(&mut self, cause: &str, verdict: &mut Verdict) {
         (verdict.action, verdict.reason, verdict.waiver) = (Action::Hold, Reason::EvidenceUnavailable, None);
         verdict.detail = Detail::Cause(cause.into());
         // A surplus pod has been let go already, so there is no refusal left for a catch to hide.

@@ -140,12 +140,18 @@ async fn serve_http2<S>(stream: S, activity: &Arc<Activity>, shared: &Shared) ->
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let last_request = Notify::new();
+    let last_request = Arc::new(Notify::new());
     let service = service_fn(|request| {
         if shared.reconnect.asked() {
             last_request.notify_one();
         }
-        shared.answer(request, activity)
+        let last_request = last_request.clone();
+        shared.answer(request, activity).inspect(move |answer| {
+            // HTTP/2 has GOAWAY in place of this header.
+            if answer.as_ref().is_ok_and(|response| response.headers().contains_key(CONNECTION)) {
+                last_request.notify_one();
+            }
+        })
     });
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(MAX_STREAMS)

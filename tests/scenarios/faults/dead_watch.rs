@@ -38,7 +38,7 @@ async fn a_dead_watch_is_replaced() {
 
 /// The API server keeps its connections to a replica that is no longer ready, and goes on sending reviews over them.
 #[tokio::test]
-async fn a_replica_whose_watch_stays_down_trusts_no_evidence_and_sends_its_callers_elsewhere() {
+async fn a_replica_whose_watch_stays_down_holds_what_would_pass_and_sends_its_callers_elsewhere() {
     let bed = Testbed::start().await;
     let rules = |groups: &[&str]| json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]);
     let flag = account(&bed, "guard", rules(&["*"])).await;
@@ -66,6 +66,14 @@ async fn a_replica_whose_watch_stays_down_trusts_no_evidence_and_sends_its_calle
     let message = try_zero(&bed.kube, "web").await.message().to_owned();
     assert!(message.contains("hold (evidence-unavailable)") && message.contains("routes.gateway"), "{message}");
     assert!(closes().await);
+
+    // The cache still has what a Scale does not show.
+    bed.run(BINARY, &["allow", "deploy/web"], "").await.assert_success();
+    bed.kube.until_emptying_gets("web", "warn").await;
+    bed.run(BINARY, &["allow", "deploy/web", "--revoke"], "").await.assert_success();
+    bed.kube.annotate(kind::DEPLOYMENT, "web", "kube-belay.io/mode", "off").await.assert_ok();
+    bed.kube.until_emptying_gets("web", "allow").await;
+    bed.kube.annotate(kind::DEPLOYMENT, "web", "kube-belay.io/mode", "enforce").await.assert_ok();
 
     grant(&["*"]).await;
     bed.kube.until_emptying_gets("web", "refuse (last-pods)").await;
