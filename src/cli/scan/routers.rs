@@ -26,7 +26,7 @@ pub(super) struct UnguardedRouter {
 impl Unguarded {
     /// `namespace` is the one that is scanned, if not all are.
     pub(super) fn note(&mut self, kind: Kind, item: &Value, parser: &Parser, namespace: Option<&str>) {
-        let for_all = Parser { routers: Proxy::ALL.iter().copied().collect(), ..parser.clone() };
+        let for_all = Parser { routers: Proxy::ALL.to_vec(), ..parser.clone() };
         let parsed = kind.is_route().then(|| for_all.parse(kind, &item.to_string()));
         let Some(Ok(Parsed { id, object: Some(Object::Route(route)), .. })) = parsed else { return };
         let Some(proxy) = route.proxy.filter(|proxy| !parser.routers.contains(proxy)) else { return };
