@@ -166,8 +166,9 @@ impl<'a> Plan<'a> {
         let slices = || namespace.bridges_of(&service.name);
         let age = cx.now.since(slices().map(|(_, slice)| slice.flipped).max()?);
         let (state, mut look_at) = (bridge_state(service, cx.evidence(), cx.now), cx.in_a_while(age));
+        let is_needed = state != BridgeState::Finished;
         // Another replica may have built it for a route that this one has not heard of.
-        let finished = state == BridgeState::Finished && cx.cache.blind.is_none() && cx.cache.stale.is_none();
+        let finished = !is_needed && cx.cache.blind.is_none() && cx.cache.stale.is_none();
         if let BridgeState::Needed { reads, trouble } = state {
             let poll = Want::poll(Purpose::Bridge, cx.now - age);
             look_at = look_at.min(cx.warm(&reads, poll, (age / 30).min(Duration::from_secs(10))));
@@ -177,7 +178,7 @@ impl<'a> Plan<'a> {
                 .into_iter()
                 .for_each(|trouble| cx.report(Report::BridgeTrouble { service: service.clone(), trouble }));
         }
-        let addition = if finished { None } else { addition(service, cx) };
+        let addition = if is_needed { addition(service, cx) } else { None };
         let edits = slices().filter(|_| addition.is_none()).filter_map(|(name, seen)| {
             let pods = if finished { Vec::new() } else { living(seen, namespace) };
             (pods.is_empty() || pods != seen.pods).then(|| Edit {

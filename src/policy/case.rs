@@ -28,6 +28,8 @@ pub(super) struct Case<'a> {
     keys: Vec<(ObjectId, &'a Values)>,
     /// When each override on those objects ends.
     overrides: Vec<Time>,
+    /// Those that counted for only a part of the write.
+    overrides_apart: Vec<Time>,
     worst: Option<Verdict>,
     notes: Vec<String>,
     reads: Vec<Need>,
@@ -58,6 +60,7 @@ impl<'a> Case<'a> {
             namespace: evidence.namespace(&change.object.namespace),
             keys: Vec::new(),
             overrides: Vec::new(),
+            overrides_apart: Vec::new(),
             worst: None,
             notes: Vec::new(),
             reads: Vec::new(),
@@ -138,7 +141,7 @@ impl<'a> Case<'a> {
         let (keys, overrides) = (self.keys.len(), self.overrides.len());
         judge(self);
         self.keys.truncate(keys);
-        self.overrides.truncate(overrides);
+        self.overrides_apart.extend(self.overrides.drain(overrides..));
     }
 
     /// The nearest value of a lasting setting.

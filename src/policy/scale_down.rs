@@ -85,9 +85,9 @@ pub(super) fn judge<'a>(case: &mut Case<'a>, subject: &Subject<'a>, to: u32) {
     if subject.table == Table::ScaleDown && subject.may_have_unseen_pods(case, to) {
         case.must_confirm = true;
         case.rest_on(subject.all_pods(case));
-        if subject.pod.is_none() {
-            case.leniency = subject.leniency(case).filter(|_| to > 0);
-        }
+    }
+    if subject.pod.is_none() {
+        case.leniency = subject.leniency(case).filter(|_| to > 0);
     }
     if subject.pods.len() <= to as usize {
         return case.allow(Reason::NoWorse);

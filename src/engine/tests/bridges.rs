@@ -119,11 +119,18 @@ fn a_removal_confirms_the_replica_set_that_its_checks_bring_to_light() {
 }
 
 #[test]
-fn a_replica_with_a_stale_cache_leaves_it_standing() {
+fn a_replica_with_a_stale_cache_neither_removes_nor_extends_one_that_it_takes_for_finished() {
     let mut rig = bridged();
+    let slice = rig.evidence.namespace("shop").unwrap().bridges().next().unwrap().1.clone();
+    let follows = Follows { selector: revision("v1"), need: 1 };
+    rig.put(id(Kind::EndpointSlice, "slice"), Object::FollowingBridge(slice, follows));
     rig.select(revision("v2"));
     (rig.health[1], rig.stale) = (Health::Healthy, Some("a watch is down".into()));
-    rig.wait(60.0);
+    rig.wait(10.0);
+    let old = rig.evidence.pod(&id(Kind::Pod, "v1-0")).unwrap().clone();
+    let newcomer = Pod { name: "v1-1".into(), uid: "v1-1".into(), ips: [Some(address(7)), None], ..old };
+    rig.put(id(Kind::Pod, "v1-1"), Object::Pod(newcomer));
+    rig.wait(2.0);
     assert!(rig.calls.is_empty());
     rig.stale = None;
     rig.wait_for_a_call();

@@ -25,6 +25,9 @@ impl Case<'_> {
             verdict.mark_as_catchable(false);
         }
         if let Some(cause) = stale.filter(|_| self.passes_on_the_caches_word(&verdict)) {
+            // A catch would keep nothing, since the same cache would then let each pod go.
+            self.scope = Scope::Nothing;
+            self.overrides.append(&mut self.overrides_apart);
             self.do_without(cause, &mut verdict);
         }
         let mut owed = self.readings_for(&verdict);
@@ -37,10 +40,11 @@ impl Case<'_> {
         if owed.needs.is_empty() { Step::Done(verdict) } else { Step::Ask { needs: owed.needs, otherwise: verdict } }
     }
 
-    /// A pod's removal is not among these. It is never asked about again, so the cache's word is the best that it gets.
+    /// Whether the write is enforced, and might be denied by a cache that knew more. A pod's removal fails open instead.
     fn passes_on_the_caches_word(&self, verdict: &Verdict) -> bool {
         verdict.action <= Action::Warn
-            && verdict.mode != Mode::Off
+            && verdict.mode == Mode::Enforce
+            && verdict.waiver.is_none()
             && verdict.reason != Reason::Teardown
             && self.change.can_be_denied()
             && !self.change.fails_open()

@@ -77,7 +77,7 @@ impl Shop {
     pub(crate) fn judge(&mut self, mut change: Change) -> Outcome {
         let mut asked = Vec::new();
         for _ in 0..6 {
-            let needs = match self.policy.judge(&change, &self.evidence, self.now) {
+            let needs = match self.policy.judge_unless_stale(&change, self.stale.as_ref(), &self.evidence, self.now) {
                 Step::Ask { needs, .. } => needs,
                 Step::Done(verdict) => return Outcome::new(&change, verdict, asked, self.now),
             };

@@ -18,6 +18,7 @@ mod settings;
 mod setups;
 mod shares;
 mod shop;
+mod stale;
 mod teardown;
 
 use std::time::Duration;

@@ -16,6 +16,7 @@ pub(super) struct Shop {
     pub targets: BTreeMap<Name, BTreeMap<IpAddr, Health>>,
     pub balancer: &'static str,
     pub aws_down: bool,
+    pub stale: Option<Name>,
     /// The kind of the route `web`.
     pub router: Kind,
     pods_made: u8,
@@ -76,6 +77,7 @@ impl Shop {
             targets: BTreeMap::new(),
             balancer: "arn:loadbalancer/app/shop/1",
             aws_down: false,
+            stale: None,
             router,
             pods_made: 0,
         };
