@@ -14,7 +14,7 @@ use super::readings::{Purpose, Want};
 use super::round::Round;
 use super::{ApiCall, ApiError, ApiReply, Flip, LOOK_GAP, Report};
 use crate::evidence::{Backend, Bridge, BridgedPod, Evidence, Kind, Namespace, ObjectId, Time};
-use crate::policy::{BridgeState, bridge_state, newcomers};
+use crate::policy::{BridgeState, judge_bridge, newcomers};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -165,7 +165,7 @@ impl<'a> Plan<'a> {
         let namespace = cx.evidence().namespace(&service.namespace)?;
         let slices = || namespace.bridges_of(&service.name);
         let age = cx.now.since(slices().map(|(_, slice)| slice.flipped).max()?);
-        let (state, mut look_at) = (bridge_state(service, cx.evidence(), cx.now), cx.in_a_while(age));
+        let (state, mut look_at) = (judge_bridge(service, cx.evidence(), cx.policy.catch, cx.now), cx.in_a_while(age));
         let is_needed = state != BridgeState::Finished;
         // Another replica may have built it for a route that this one has not heard of.
         let finished = !is_needed && cx.cache.blind.is_none() && cx.cache.stale.is_none();

@@ -20,7 +20,7 @@ pub(crate) use self::standing::{Standing, awaits};
 use super::{Guard, Hold};
 use crate::clock::now;
 use crate::evidence::{Evidence, Kind, Name, ObjectId, Time, Values};
-use crate::policy::{Awaited, BridgeState, Verdict, bridge_state};
+use crate::policy::{Awaited, BridgeState, Verdict, judge_bridge};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -217,7 +217,7 @@ impl Guard {
                     service: (&service).into(),
                     age_seconds: slices().map(|slice| now.since(slice.created).as_secs()).max().unwrap_or(0),
                     pods: pods.into_iter().collect(),
-                    trouble: match bridge_state(&service, evidence, now) {
+                    trouble: match judge_bridge(&service, evidence, self.policy.catch, now) {
                         BridgeState::Needed { trouble, .. } => trouble.map(|trouble| trouble.message(&service)),
                         BridgeState::Finished => None,
                     },

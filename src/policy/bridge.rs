@@ -1,7 +1,7 @@
 //! When a bridge has done its work.
 
 use super::owners::floor;
-use super::pods::{count, proven, setting_of, workload_of};
+use super::pods::{count, is_too_new, proven, setting_of, workload_of};
 use crate::evidence::{
     Aspect, BackendId, Endpoints, Evidence, Follows, Health, Member, ObjectId, Pod, Read, Rollout, Share, Time,
 };
@@ -26,6 +26,11 @@ pub enum Trouble {
 
 /// Judges all the slices on one Service together.
 pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeState {
+    judge_bridge(id, evidence, false, now)
+}
+
+/// The same, given whether catching is on where no key says otherwise.
+pub(crate) fn judge_bridge(id: &ObjectId, evidence: &Evidence, catch: bool, now: Time) -> BridgeState {
     let Some((namespace, service)) = evidence.namespace(&id.namespace).zip(evidence.service(id)) else {
         return BridgeState::Finished;
     };
@@ -65,7 +70,9 @@ pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeStat
         let need = recorded_need.min(shares.indicated.need(new_replicas.unwrap_or(recorded_need)));
         // A caught pod stays for as long as the backend needs it. Without it the bridge could outlast the new revision.
         let caught = count(&selected, |member| member.pod.caught.is_some() && sound(member));
-        let enough = proven(evidence, &selected, sound, now).count + caught
+        // An IP target's health checks take longer than that wait.
+        let lasting = |it| sound(it) && (endpoints.has_ip_targets() || !is_too_new(evidence, it, catch, now));
+        let enough = proven(evidence, &selected, lasting, now).count + caught
             >= floor(min_healthy, replicas, shares.indicated).max(need);
         let replaced = known && registering == 0 && enough;
         if shares.possible.is_none() || bridged.is_empty() || replaced {

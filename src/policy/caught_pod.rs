@@ -1,16 +1,10 @@
 //! When a caught pod may go.
 
-use std::time::Duration;
-
 use super::case::Case;
-use super::pods::setting_of;
 use super::scale_down::{self, Terms};
 use super::subject::{Subject, Table};
 use super::{Action, Count, Intent, Reason, eviction};
-use crate::evidence::{CatchCause, Kind, Member, Share, Shares};
-
-/// A write that has been admitted is stored within this, and a check of the cache then finds it.
-pub(crate) const TIME_TO_SEE_A_WRITE: Duration = Duration::from_secs(5);
+use crate::evidence::{CatchCause, Kind, Share, Shares};
 
 /// What its record says about a caught pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,14 +26,6 @@ pub(super) fn judge(case: &mut Case<'_>) {
     if let Some(subject) = Subject::of_pod(case, member, Table::Release(caught)) {
         scale_down::judge(case, &subject, 0);
     }
-}
-
-/// Whether a pod is too new to take a caught one's place. Its scale-down may have been admitted while it was starting,
-/// and with catching off nothing would judge its DELETE.
-pub(super) fn is_too_new(case: &Case<'_>, subject: &Subject<'_>, member: Member<'_>) -> bool {
-    matches!(subject.table, Table::Release(_))
-        && case.now < member.pod.changed + TIME_TO_SEE_A_WRITE
-        && !setting_of(case.evidence, member, |keys| keys.catch).unwrap_or(case.policy.catch)
 }
 
 /// The table. No caught pod is among those that remain.

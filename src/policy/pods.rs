@@ -1,11 +1,15 @@
 //! Counting the pods that a write takes away, and those that it can rely on.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use crate::evidence::{
     Backend, Endpoints, Evidence, Kind, Labels, Member, Name, Namespace, ObjectId, Pod, PodUid, Settings, Time, Values,
     Workload,
 };
+
+/// A write that has been admitted is stored within this, and a check of the cache then finds it.
+pub(crate) const TIME_TO_SEE_A_WRITE: Duration = Duration::from_secs(5);
 
 /// Splits a ReplicaSet's pods into those that go and the `keep` that stay, assuming the worst: unready pods
 /// go first, as they do in Kubernetes, and then the ones that `matter` most.
@@ -73,6 +77,12 @@ pub(super) fn proven<'a>(
         proven.rests_on.extend(owner);
     }
     proven
+}
+
+/// Whether a pod is too new to take the place of a caught or bridged one. Its scale-down may have been admitted while it
+/// was starting, and with catching off nothing would judge its DELETE. `catch` is the default for that key.
+pub(super) fn is_too_new(evidence: &Evidence, member: Member<'_>, catch: bool, now: Time) -> bool {
+    now < member.pod.changed + TIME_TO_SEE_A_WRITE && !setting_of(evidence, member, |keys| keys.catch).unwrap_or(catch)
 }
 
 pub(super) fn count<'a>(members: &[Member<'a>], test: impl Fn(Member<'a>) -> bool) -> u32 {

@@ -2,7 +2,7 @@
 //! their readings here too, and have only their rows elsewhere.
 
 use super::case::{Case, unavailable};
-use super::pods::{Proven, backends_near, count, proven, split};
+use super::pods::{Proven, backends_near, count, is_too_new, proven, split};
 use super::selector::is_declared;
 use super::subject::{Subject, Table};
 use super::{
@@ -174,10 +174,10 @@ fn tally<'a>(case: &Case<'a>, subject: &Subject<'a>, endpoints: &Endpoints<'a>, 
     others.retain(|member| !member.pod.terminating && member.pod.caught.is_none() && !subject.owns(*member));
     // A pod that came too late for the bridge leaves with the flip, so it is no stand-in for a bridged one.
     let thins_bridge = going.iter().any(|member| endpoints.bridges(*member));
+    let too_new =
+        |it| matches!(subject.table, Table::Release(_)) && is_too_new(case.evidence, it, case.policy.catch, case.now);
     // These serve, but only a few more seconds will show that they stay. Until then they count as registering.
-    let in_doubt = |it: Member<'a>| {
-        ((thins_bridge && endpoints.is_about_to_drop(it)) || caught_pod::is_too_new(case, subject, it)) && sound(it)
-    };
+    let in_doubt = |it: Member<'a>| ((thins_bridge && endpoints.is_about_to_drop(it)) || too_new(it)) && sound(it);
     // A bridge goes as soon as a selected pod can serve, so it is no stand-in for that very pod.
     let ends_bridge = going.iter().any(|member| endpoints.selects(*member) && sound(*member));
     let lasting = |it: Member<'a>| sound(it) && !in_doubt(it) && (!ends_bridge || endpoints.selects(it));

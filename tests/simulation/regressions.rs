@@ -173,3 +173,10 @@ fn a_restart_forgets_a_timer_only_routers_bridge_whose_flip_is_older_than_the_wi
     let weakened = history.replace("catching", "no-settle-time").replace("kill.5", "kill.3");
     assert_eq!(weakened.parse::<History>().unwrap().outcome(), Err(Failure::CutOff));
 }
+
+#[test]
+fn a_bridge_is_not_removed_in_favour_of_pods_whose_scale_down_passed_while_they_were_starting() {
+    let history = "whole no-plan router.0=2 whim.2=8 whim.9=10 whim.11=11 whim.13=12 whim.15=7 store.3=1";
+    let trace = check(history, "the targets of main are [v0-p0 v0-p1 v1-p4 v1-p5]");
+    assert!(!trace.contains("LOST"), "{trace}");
+}
