@@ -42,8 +42,10 @@ impl Case<'_> {
 
     /// Whether the write is enforced, and might be denied by a cache that knew more. A pod's removal fails open instead.
     fn passes_on_the_caches_word(&self, verdict: &Verdict) -> bool {
+        // The guard releases caught pods in audit mode too.
+        let is_release = matches!(self.change.write, Write::Release);
         verdict.action <= Action::Warn
-            && verdict.mode == Mode::Enforce
+            && (verdict.mode == Mode::Enforce || (is_release && verdict.mode == Mode::Audit))
             && verdict.waiver.is_none()
             && verdict.reason != Reason::Teardown
             && self.change.can_be_denied()

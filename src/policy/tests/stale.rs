@@ -56,3 +56,12 @@ fn audit_mode_waits_for_no_check() {
     shop.policy.mode = Mode::Audit;
     assert_eq!(shop.scale("v1", 2).is(Allow, CapacityRemains).asked, []);
 }
+
+#[test]
+fn a_caught_pod_stays_in_audit_mode_too() {
+    let mut shop = Shop::with_v1_caught();
+    shop.policy.mode = Mode::Audit;
+    shop.calm_down();
+    shop.release_pod("v1-0").is(Allow, NoTraffic);
+    stale(shop).release_pod("v1-0").is(Hold, EvidenceUnavailable);
+}
