@@ -10,7 +10,8 @@ use crate::cluster::lease::Ledger;
 use crate::cluster::{Api, Error};
 use crate::elb::{Priority, Reader, Source};
 use crate::engine::with_reservation;
-use crate::evidence::{Evidence, Kind, Labels, Name, Read, Reservation};
+use crate::evidence::{Evidence, Kind, Labels, Name, ObjectId, Read, Reservation, Time};
+use crate::policy::{BridgeState, judge_bridge};
 
 /// `json` with nothing inside some objects and arrays. `keys` names them for each depth, from 1 on.
 #[deprecated = "`serde` skips what it is not asked for"]
@@ -27,6 +28,12 @@ pub fn hollow(json: &str, keys: &[&[&str]]) -> String {
         }
     }
     serde_json::from_str(json).map_or_else(|_| json.into(), |value| emptied(value, "", keys).to_string())
+}
+
+/// Judges all the slices on one Service together, with catching off.
+#[deprecated = "`engine::Engine` decides when a bridge goes"]
+pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeState {
+    judge_bridge(id, evidence, false, now)
 }
 
 impl Kind {

@@ -24,12 +24,7 @@ pub enum Trouble {
     Ignored { backend: BackendId },
 }
 
-/// Judges all the slices on one Service together.
-pub fn bridge_state(id: &ObjectId, evidence: &Evidence, now: Time) -> BridgeState {
-    judge_bridge(id, evidence, false, now)
-}
-
-/// The same, given whether catching is on where no key says otherwise.
+/// Judges all the slices on one Service together. `catch` is whether catching is on where no key says otherwise.
 pub(crate) fn judge_bridge(id: &ObjectId, evidence: &Evidence, catch: bool, now: Time) -> BridgeState {
     let Some((namespace, service)) = evidence.namespace(&id.namespace).zip(evidence.service(id)) else {
         return BridgeState::Finished;

@@ -36,7 +36,7 @@ use std::time::Duration;
 pub use self::audit::still_waiting;
 pub(crate) use self::audit::{LONGEST_WAIT, hold_lapses, wait_step};
 pub(crate) use self::awaited::Awaited;
-pub use self::bridge::{BridgeState, Trouble, bridge_state};
+pub use self::bridge::{BridgeState, Trouble};
 pub(crate) use self::bridge::{judge_bridge, newcomers};
 use self::case::Case;
 pub use self::case::LONGEST_OVERRIDE;
@@ -47,6 +47,8 @@ pub use self::message::brief;
 pub(crate) use self::pods::TIME_TO_SEE_A_WRITE;
 use self::subject::Subject;
 pub use self::verdict::{Action, Count, Detail, Grounds, Intent, Kept, Missing, Reason, Verdict, Waiver};
+#[allow(deprecated)]
+pub use crate::compat::bridge_state;
 use crate::evidence::{Evidence, Follows, Kind, Mode, Name, Namespace, Time};
 
 /// KEDA's operator, as its Helm chart and manifests name it.

@@ -6,7 +6,7 @@ impl Shop {
     fn bridge_on(&mut self, service: &str) -> BridgeState {
         self.read_all(Aspect::Rules);
         self.read_all(Aspect::Health);
-        bridge_state(&id(Kind::Service, service), &self.evidence, self.now)
+        judge_bridge(&id(Kind::Service, service), &self.evidence, false, self.now)
     }
 
     fn bridge_stands(&mut self) -> bool {

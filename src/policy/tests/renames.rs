@@ -7,7 +7,7 @@ const NEXT: (Kind, &str) = (Kind::Deployment, "next");
 
 fn state(shop: &mut Shop) -> BridgeState {
     shop.read_all(Aspect::Health);
-    bridge_state(&id(Kind::Service, "web"), &shop.evidence, shop.now)
+    judge_bridge(&id(Kind::Service, "web"), &shop.evidence, false, shop.now)
 }
 
 /// Service `web` now selects `app=next`, which no pod has.
