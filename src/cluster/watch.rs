@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! discover ──served──▶ list ──▶ watch ──ends or fails──▶ watch again
-//!    ▲ ╰─absent─╮        ▲         ├── 410 Gone, an API server that was down, or one that has gone back in time
+//!    ▲ ╰─absent─╮        ▲         ├── 410 Gone, a second failure, or an API server that has gone back in time
 //!    │          │        ╰─────────┤
 //!    ╰──────────┴──────────────────╯ 404: the CRD was removed
 //! ```
@@ -32,6 +32,8 @@ use crate::evidence::{Fact, Kind, ObjectId, Time};
 /// The API server is asked to end each watch after this long. One that outlives it is dead.
 const WATCH_SECONDS: u64 = 20;
 const SLACK: Duration = Duration::from_secs(8);
+/// One that ends sooner than this, with no event, has not shown that nothing happened.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: usize = 250;
@@ -110,10 +112,16 @@ impl Watcher {
 
     async fn keep_up(&self, kind: Kind) {
         let (mut step, mut failures, mut heard) = (Step::Discover, 0, now());
+        // How many lists have followed one another with no watch that worked in between.
+        let mut lists = 0;
         loop {
             let outcome = match step {
                 Step::Discover => self.load(kind).await.map(|served| served.map_or(Step::Discover, Step::Watch)),
-                Step::List(served) => self.replace(kind, Some(served), heard).await.map(|()| Step::Watch(served)),
+                Step::List(served) => {
+                    // Lists are costly. The longest pause is still short of the outage that the cache tolerates.
+                    sleep(Duration::from_millis(100 * ((1 << lists.min(7)) - 1))).await;
+                    self.replace(kind, Some(served), heard).await.map(|()| Step::Watch(served))
+                }
                 Step::Watch(served) => tokio::select! {
                     biased;
                     () = self.cache.wait_until_rewound(kind) => Ok(Step::List(served)),
@@ -123,8 +131,10 @@ impl Watcher {
             match outcome {
                 Ok(Step::Discover) => sleep(DISCOVERY_INTERVAL).await,
                 Ok(next) => {
-                    if !matches!(step, Step::Watch(_)) {
-                        heard = now();
+                    match step {
+                        Step::Discover => heard = now(),
+                        Step::List(_) => (heard, lists) = (now(), lists + 1),
+                        Step::Watch(_) => lists = 0,
                     }
                     (step, failures) = (next, 0);
                 }
@@ -153,6 +163,10 @@ impl Watcher {
             (Step::Watch(served), Error::Refused { code: 410 | 504, .. }) => (Step::List(served), true),
             // While it was down, etcd may have been restored, and have passed the cache's version again since.
             (Step::Watch(served), Error::Unreachable(_)) if failures > 0 => (Step::List(served), false),
+            // A watch that opens counts as up, and may fail on the same event each time. A list gets past it, or fails.
+            (Step::Watch(served), Error::Refused { code: 500, .. } | Error::Garbled(_)) if failures > 0 => {
+                (Step::List(served), false)
+            }
             _ => (step, false),
         };
         if !routine || failures > 0 {
@@ -248,6 +262,9 @@ impl Watcher {
             let read = timeout(patience, stream.read_line(&mut line)).await;
             self.cache.heard(kind, read.is_err());
             if read.map_err(|_| Error::Unreachable("the watch has gone silent".into()))?.map_err(broken)? == 0 {
+                if version == from && started.elapsed() < SHORTEST_WATCH {
+                    return Err(Error::Unreachable("the watch ended at once".into()));
+                }
                 // A server that ends every watch at once must not be asked in a tight loop.
                 tokio::time::sleep_until(started + Duration::from_millis(200)).await;
                 return if version == from { self.cache.check_for_rewind(&self.api, kind).await } else { Ok(()) };
@@ -256,7 +273,8 @@ impl Watcher {
             if !matches!(event.r#type, "ADDED" | "MODIFIED" | "DELETED") {
                 let object: Value = serde_json::from_str(event.object.get())?;
                 if event.r#type == "ERROR" {
-                    let code = object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+                    // Only these codes say what to do next.
+                    let code = [404, 410, 504].into_iter().find(|code| object["code"] == *code).unwrap_or(500);
                     return Err(Error::Refused {
                         code,
                         message: object["message"].as_str().unwrap_or_default().into(),

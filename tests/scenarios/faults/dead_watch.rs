@@ -1,11 +1,14 @@
 //! Watches that stop, while the guard goes on answering.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
 
 use kube_belay::cluster::{Api, Cache, Parser, Watcher, connect};
 use kube_belay::evidence::{Kind, ObjectId, Timing};
-use testbed::host::Relay;
-use testbed::{Testbed, With, eventually_within, json, kind, manifest, secs};
+use testbed::cluster::crds;
+use testbed::host::{Port, Relay};
+use testbed::{Testbed, With, eventually, eventually_within, json, kind, manifest, pause, secs};
 
 use crate::BINARY;
 use crate::commands::account;
@@ -24,7 +27,7 @@ async fn a_dead_watch_is_replaced() {
 
     // Nothing that the guard knows names this route, so only a watch can tell it.
     relay.freeze();
-    let frozen = std::time::Instant::now();
+    let frozen = Instant::now();
     bed.kube.create(manifest::http_route("web", &[("web", 1)])).await;
     let emptying = async || try_zero(&bed.kube, "web").await;
     let refused = async || emptying().await.message().contains("refuse (last-pods)");
@@ -57,7 +60,7 @@ async fn a_replica_whose_watch_stays_down_holds_what_would_pass_and_sends_its_ca
     bed.kube.until_emptying_gets("web", "allow").await;
     assert!(!closes().await);
 
-    let custom = testbed::cluster::crds::ALL.iter().map(|kind| kind.group());
+    let custom = crds::ALL.iter().map(|kind| kind.group());
     let others = custom.chain(["", "apps", "discovery.k8s.io", "coordination.k8s.io", "networking.k8s.io"]);
     grant(&others.filter(|group| *group != kind::HTTP_ROUTE.group()).collect::<Vec<_>>()).await;
     let is_unready = async || guard.admin.get("/readyz").await.code == 503;
@@ -80,6 +83,74 @@ async fn a_replica_whose_watch_stays_down_holds_what_would_pass_and_sends_its_ca
     assert!(!closes().await);
 }
 
+/// With no watch cache, the API server opens each watch, and then fails on the first route that it cannot convert.
+#[tokio::test]
+async fn a_watch_that_opens_and_then_fails_counts_as_down() {
+    let bed = Testbed::builder().exclusive().start().await;
+    bed.plane().stop_api_server();
+    bed.plane().start_api_server_with(&["--watch-cache-sizes=httproutes.gateway.networking.k8s.io#0"]).await;
+    let guard = bed.guard(BINARY).start().await;
+    bed.unrouted_app("web", 1).await;
+    bed.kube.until_emptying_gets("web", "allow").await;
+
+    let (crd, nobody) = (crds::name(kind::HTTP_ROUTE), Port::reserve());
+    let mut versions = crds::definition(kind::HTTP_ROUTE)["spec"]["versions"].take();
+    (versions[0]["storage"], versions[1]["storage"]) = (false.into(), true.into());
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": format!("https://{nobody}")}});
+    let broken = json!({"spec": {"versions": versions, "conversion": {"strategy": "Webhook", "webhook": webhook}}});
+    bed.kube.patch(kind::CRD, &crd, broken).await.assert_ok();
+    let route = manifest::http_route("web", &[("web", 1)]);
+    let is_broken = async || !bed.kube.dry_run().try_create(route.clone()).await.is_ok();
+    eventually("routes cannot be converted", is_broken).await;
+    // Otherwise the list that follows the change of the CRD would meet the route first.
+    pause(5.0).await;
+    bed.kube.create(route.with(json!({"apiVersion": "gateway.networking.k8s.io/v1beta1"}))).await;
+
+    let is_unready = async || guard.admin.get("/readyz").await.code == 503;
+    eventually_within(secs(90.0), "the guard is not ready", is_unready).await;
+    let message = try_zero(&bed.kube, "web").await.message().to_owned();
+    assert!(message.contains("hold (evidence-unavailable)") && message.contains("conversion"), "{message}");
+
+    let mended = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
+    bed.kube.patch(kind::CRD, &crd, mended).await.assert_ok();
+    bed.kube.until_emptying_gets("web", "refuse (last-pods)").await;
+}
+
+/// The proxy passes on every read but a watch, which it answers with an empty body.
+#[tokio::test]
+async fn lists_stand_in_for_watches_that_end_at_once() {
+    let bed = Testbed::start().await;
+    let direct = Api(connect(Some(bed.plane().kubeconfig().as_ref()), None).await.unwrap());
+    let lists = Arc::new(AtomicU32::new(0));
+    let counted = lists.clone();
+    let proxy = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let (direct, uri) = (direct.clone(), request.uri().to_string());
+        counted.fetch_add(uri.starts_with("/api/v1/services?limit").into(), Ordering::Relaxed);
+        async move {
+            let empty = || http::Response::new(kube::client::Body::empty());
+            if uri.contains("watch=true") { Ok(empty()) } else { direct.0.send(request).await }
+        }
+    });
+    let (cache, started) = (Arc::new(Cache::new(Timing::default())), Instant::now());
+    let watcher = Watcher::new(Api(kube::Client::new(proxy, "default")), cache.clone(), Parser::default());
+    let changes = async {
+        cache.wait_until_loaded().await;
+        for name in ["first", "second", "third"] {
+            bed.kube.create(manifest::service(name, json!({"app": name}))).await;
+            let id = ObjectId::new(Kind::Service, bed.kube.namespace(), name);
+            eventually("the cache has the Service", async || cache.evidence().service(&id).is_some()).await;
+        }
+        pause(8.0).await;
+    };
+    tokio::select! {
+        () = watcher.run() => panic!("the watcher has stopped"),
+        () = changes => {}
+    }
+    // The pause between two lists doubles, up to 12.7 s.
+    let lists = lists.load(Ordering::Relaxed);
+    assert!(u64::from(lists) <= 9 + started.elapsed().as_secs() / 12, "{lists} lists in {:?}", started.elapsed());
+}
+
 /// The cache has no watch at all, so it is behind on every pod until they are listed.
 #[tokio::test]
 async fn a_check_of_the_pods_that_an_object_selects_waits_for_the_pod_watch() {
@@ -95,7 +166,7 @@ async fn a_check_of_the_pods_that_an_object_selects_waits_for_the_pod_watch() {
 
     assert_eq!((confirm("Service/empty").await, confirm("Deployment/absent").await), (0, 0));
     let list = async {
-        testbed::pause(1.0).await;
+        pause(1.0).await;
         Watcher::new(api.clone(), cache.clone(), Parser::default()).load(Kind::Pod).await.unwrap();
     };
     let (of_deployment, of_service, ()) = tokio::join!(confirm("Deployment/web"), confirm("Service/web"), list);

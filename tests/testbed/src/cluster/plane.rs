@@ -132,6 +132,10 @@ impl ControlPlane {
 
     /// Starts the API server on its usual port, and waits until it is ready.
     pub async fn start_api_server(&self) {
+        self.start_api_server_with(&[]).await;
+    }
+
+    pub async fn start_api_server_with(&self, flags: &[&str]) {
         let mut command = go_program("kube-apiserver");
         command.current_dir(self.files.path("")).args([
             &format!("--etcd-servers=http://{}", self.etcd_port),
@@ -150,6 +154,7 @@ impl ControlPlane {
             "--enable-priority-and-fairness=false",
             "--profiling=false",
         ]);
+        command.args(flags);
         let mut process = Process::spawn(&mut command, self.files.path("kube-apiserver.log")).showing_on_failure(5);
         let kube = self.kube("default");
         eventually_within(PATIENCE * 2, "the API server is ready", async || {
