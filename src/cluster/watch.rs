@@ -32,8 +32,10 @@ use crate::evidence::{Fact, Kind, ObjectId, Time};
 /// The API server is asked to end each watch after this long. One that outlives it is dead.
 const WATCH_SECONDS: u64 = 20;
 const SLACK: Duration = Duration::from_secs(8);
-/// One that ends sooner than this, with no event, has not shown that nothing happened.
-const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// A watch that ends sooner than this, with no event, was cut short and has not shown that nothing happened.
+const SHORTEST_WATCH: Duration = Duration::from_secs(15);
+/// While watches keep failing, lists stand in for them, no more often than this.
+const LIST_GAP: Duration = Duration::from_secs(3);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: usize = 250;
@@ -112,34 +114,32 @@ impl Watcher {
 
     async fn keep_up(&self, kind: Kind) {
         let (mut step, mut failures, mut heard) = (Step::Discover, 0, now());
-        // How many lists have followed one another with no watch that worked in between.
-        let mut lists = 0;
+        let (mut listed, mut cut_short) = (Instant::now(), 0);
         loop {
             let outcome = match step {
                 Step::Discover => self.load(kind).await.map(|served| served.map_or(Step::Discover, Step::Watch)),
-                Step::List(served) => {
-                    // Lists are costly. The longest pause is still short of the outage that the cache tolerates.
-                    sleep(Duration::from_millis(100 * ((1 << lists.min(7)) - 1))).await;
-                    self.replace(kind, Some(served), heard).await.map(|()| Step::Watch(served))
-                }
+                Step::List(served) => self.replace(kind, Some(served), heard).await.map(|()| Step::Watch(served)),
                 Step::Watch(served) => tokio::select! {
                     biased;
                     () = self.cache.wait_until_rewound(kind) => Ok(Step::List(served)),
-                    ended = self.watch(kind, served, &mut heard) => ended.map(|()| step),
+                    ended = self.watch(kind, served, &mut heard) => ended.and_then(|is_whole| {
+                        // An API server that shuts down cuts one short, and so does a change to a CRD.
+                        cut_short = if is_whole { 0 } else { cut_short + 1 };
+                        let message = "its watches end early, with no event".into();
+                        if cut_short < 2 { Ok(step) } else { Err(Error::Refused { code: 410, message }) }
+                    }),
                 },
             };
             match outcome {
                 Ok(Step::Discover) => sleep(DISCOVERY_INTERVAL).await,
                 Ok(next) => {
-                    match step {
-                        Step::Discover => heard = now(),
-                        Step::List(_) => (heard, lists) = (now(), lists + 1),
-                        Step::Watch(_) => lists = 0,
+                    if !matches!(step, Step::Watch(_)) {
+                        (heard, listed) = (now(), Instant::now());
                     }
                     (step, failures) = (next, 0);
                 }
                 Err(error) => {
-                    step = self.recover(kind, step, &error, failures).await;
+                    step = self.recover(kind, step, &error, failures, listed + LIST_GAP).await;
                     failures += 1;
                 }
             }
@@ -147,7 +147,7 @@ impl Watcher {
     }
 
     /// Reports a failure, waits, and says where to go on. `failures` is how many came straight before it.
-    async fn recover(&self, kind: Kind, step: Step, error: &Error, failures: u32) -> Step {
+    async fn recover(&self, kind: Kind, step: Step, error: &Error, failures: u32, next_list: Instant) -> Step {
         let forbidden = error.code() == Some(403);
         if kind.is_optional() && (forbidden || matches!(step, Step::Discover)) {
             self.keep_only(kind, false, |_| false);
@@ -169,10 +169,15 @@ impl Watcher {
             }
             _ => (step, false),
         };
-        if !routine || failures > 0 {
+        let rest = if matches!(next, Step::List(_)) {
+            next_list.saturating_duration_since(Instant::now())
+        } else {
+            Duration::ZERO
+        };
+        if !routine || failures > 0 || !rest.is_zero() {
             self.cache.broke(kind, error);
         }
-        sleep(Duration::from_millis(100 << failures.min(5))).await;
+        sleep(rest.max(Duration::from_millis(100 << failures.min(5)))).await;
         next
     }
 
@@ -247,7 +252,8 @@ impl Watcher {
         }
     }
 
-    async fn watch(&self, kind: Kind, served: &'static str, heard: &mut Time) -> Result<(), Error> {
+    /// False if it was cut short with no event.
+    async fn watch(&self, kind: Kind, served: &'static str, heard: &mut Time) -> Result<bool, Error> {
         let from = self.cache.version(kind);
         let mut version = from;
         let query =
@@ -262,12 +268,13 @@ impl Watcher {
             let read = timeout(patience, stream.read_line(&mut line)).await;
             self.cache.heard(kind, read.is_err());
             if read.map_err(|_| Error::Unreachable("the watch has gone silent".into()))?.map_err(broken)? == 0 {
-                if version == from && started.elapsed() < SHORTEST_WATCH {
-                    return Err(Error::Unreachable("the watch ended at once".into()));
-                }
                 // A server that ends every watch at once must not be asked in a tight loop.
                 tokio::time::sleep_until(started + Duration::from_millis(200)).await;
-                return if version == from { self.cache.check_for_rewind(&self.api, kind).await } else { Ok(()) };
+                if version != from {
+                    return Ok(true);
+                }
+                let is_whole = started.elapsed() >= SHORTEST_WATCH;
+                return self.cache.check_for_rewind(&self.api, kind).await.map(|()| is_whole);
             }
             let event: Event<'_> = serde_json::from_str(&line)?;
             if !matches!(event.r#type, "ADDED" | "MODIFIED" | "DELETED") {

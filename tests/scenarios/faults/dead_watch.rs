@@ -116,9 +116,10 @@ async fn a_watch_that_opens_and_then_fails_counts_as_down() {
     bed.kube.until_emptying_gets("web", "refuse (last-pods)").await;
 }
 
-/// The proxy passes on every read but a watch, which it answers with an empty body.
+/// The proxy passes on every read but a watch, which it answers with an empty body: at once for Services, and
+/// after 2 s for the rest.
 #[tokio::test]
-async fn lists_stand_in_for_watches_that_end_at_once() {
+async fn lists_stand_in_for_watches_that_end_early() {
     let bed = Testbed::start().await;
     let direct = Api(connect(Some(bed.plane().kubeconfig().as_ref()), None).await.unwrap());
     let lists = Arc::new(AtomicU32::new(0));
@@ -127,8 +128,11 @@ async fn lists_stand_in_for_watches_that_end_at_once() {
         let (direct, uri) = (direct.clone(), request.uri().to_string());
         counted.fetch_add(uri.starts_with("/api/v1/services?limit").into(), Ordering::Relaxed);
         async move {
-            let empty = || http::Response::new(kube::client::Body::empty());
-            if uri.contains("watch=true") { Ok(empty()) } else { direct.0.send(request).await }
+            if !uri.contains("watch=true") {
+                return direct.0.send(request).await;
+            }
+            pause(if uri.starts_with("/api/v1/services") { 0.0 } else { 2.0 }).await;
+            Ok(http::Response::new(kube::client::Body::empty()))
         }
     });
     let (cache, started) = (Arc::new(Cache::new(Timing::default())), Instant::now());
@@ -137,18 +141,17 @@ async fn lists_stand_in_for_watches_that_end_at_once() {
         cache.wait_until_loaded().await;
         for name in ["first", "second", "third"] {
             bed.kube.create(manifest::service(name, json!({"app": name}))).await;
-            let id = ObjectId::new(Kind::Service, bed.kube.namespace(), name);
-            eventually("the cache has the Service", async || cache.evidence().service(&id).is_some()).await;
+            bed.kube.create(manifest::deployment(name, "v1", 0)).await;
+            let has = |kind| cache.evidence().ids(kind).any(|id| id == ObjectId::new(kind, bed.kube.namespace(), name));
+            eventually("the cache has both", async || has(Kind::Service) && has(Kind::Deployment)).await;
         }
-        pause(8.0).await;
     };
     tokio::select! {
         () = watcher.run() => panic!("the watcher has stopped"),
         () = changes => {}
     }
-    // The pause between two lists doubles, up to 12.7 s.
     let lists = lists.load(Ordering::Relaxed);
-    assert!(u64::from(lists) <= 9 + started.elapsed().as_secs() / 12, "{lists} lists in {:?}", started.elapsed());
+    assert!(u64::from(lists) <= 1 + started.elapsed().as_secs() / 3, "{lists} lists in {:?}", started.elapsed());
 }
 
 /// The cache has no watch at all, so it is behind on every pod until they are listed.
