@@ -34,8 +34,8 @@ const WATCH_SECONDS: u64 = 20;
 const SLACK: Duration = Duration::from_secs(8);
 /// A watch that ends sooner than this, with no event, was cut short and has not shown that nothing happened.
 const SHORTEST_WATCH: Duration = Duration::from_secs(15);
-/// While watches keep failing, lists stand in for them, no more often than this.
-const LIST_GAP: Duration = Duration::from_secs(3);
+/// While watches keep failing, lists stand in for them, this far apart. A review has time to wait for the next.
+const LIST_GAP: Duration = Duration::from_secs(1);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: usize = 250;
@@ -114,7 +114,7 @@ impl Watcher {
 
     async fn keep_up(&self, kind: Kind) {
         let (mut step, mut failures, mut heard) = (Step::Discover, 0, now());
-        let (mut listed, mut cut_short) = (Instant::now(), 0);
+        let (mut listed, mut cut_short) = (Instant::now(), false);
         loop {
             let outcome = match step {
                 Step::Discover => self.load(kind).await.map(|served| served.map_or(Step::Discover, Step::Watch)),
@@ -123,10 +123,13 @@ impl Watcher {
                     biased;
                     () = self.cache.wait_until_rewound(kind) => Ok(Step::List(served)),
                     ended = self.watch(kind, served, &mut heard) => ended.and_then(|is_whole| {
-                        // An API server that shuts down cuts one short, and so does a change to a CRD.
-                        cut_short = if is_whole { 0 } else { cut_short + 1 };
-                        let message = "its watches end early, with no event".into();
-                        if cut_short < 2 { Ok(step) } else { Err(Error::Refused { code: 410, message }) }
+                        // A change to a CRD cuts one short, so that counts as a failure only once another follows.
+                        let follows_one = std::mem::replace(&mut cut_short, !is_whole);
+                        if is_whole || !follows_one {
+                            return Ok(step);
+                        }
+                        failures += 1;
+                        Err(Error::Unreachable("its watches end early, with no event".into()))
                     }),
                 },
             };
