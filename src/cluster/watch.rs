@@ -165,9 +165,10 @@ impl Watcher {
             // 504 is one answer to a version that the API server has not reached.
             (Step::Watch(served), Error::Refused { code: 410 | 504, .. }) => (Step::List(served), true),
             // While it was down, etcd may have been restored, and have passed the cache's version again since.
-            (Step::Watch(served), Error::Unreachable(_)) if failures > 0 => (Step::List(served), false),
-            // A watch that opens counts as up, and may fail on the same event each time. A list gets past it, or fails.
-            (Step::Watch(served), Error::Refused { code: 500, .. } | Error::Garbled(_)) if failures > 0 => {
+            // Or the watch opens, counts as up, and fails on the same event each time. A list gets past it, or fails.
+            (Step::Watch(served), Error::Unreachable(_) | Error::Refused { code: 500, .. } | Error::Garbled(_))
+                if failures > 0 =>
+            {
                 (Step::List(served), false)
             }
             _ => (step, false),

@@ -42,6 +42,12 @@ struct Registration {
     used_until: Time,
 }
 
+impl Registration {
+    fn is_target(&self, now: Time) -> bool {
+        !matches!(self.state, State::Draining { .. }) || now < self.used_until
+    }
+}
+
 #[derive(Default)]
 struct Group {
     targets: Vec<Registration>,
@@ -143,9 +149,8 @@ impl App<'_> {
 
     /// Whether a pod is one of a Service's endpoints, or still one of its targets.
     pub fn is_behind(&self, service: usize, pod: usize) -> bool {
-        let in_use = |it: &Registration| !matches!(it.state, State::Draining { .. }) || self.clock.now < it.used_until;
         self.cluster.endpoints(service).any(|it| it == pod)
-            || self.balancer.groups[service].targets.iter().any(|it| it.pod == pod && in_use(it))
+            || self.balancer.groups[service].targets.iter().any(|it| it.pod == pod && it.is_target(self.clock.now))
     }
 
     /// Up to the settle time, less a moment.

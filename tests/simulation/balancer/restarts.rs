@@ -2,7 +2,7 @@
 
 use kube_belay::evidence::{Router, Time, Timing};
 
-use super::{Balancer, Registration, State};
+use super::{Balancer, State};
 use crate::cluster::Cluster;
 use crate::replica::Process;
 
@@ -39,8 +39,7 @@ impl Balancer {
 
     /// Whether a stale write that a restart hid has registered pods after they had left the Service, and they are still targets.
     pub fn has_late_targets(&self, service: usize, now: Time) -> bool {
-        let in_use = |it: &Registration| !matches!(it.state, State::Draining { .. }) || now < it.used_until;
         let group = &self.groups[service];
-        group.targets.iter().any(|it| group.late.contains(&it.pod) && in_use(it))
+        group.targets.iter().any(|it| group.late.contains(&it.pod) && it.is_target(now))
     }
 }
